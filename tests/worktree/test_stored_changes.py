@@ -4,10 +4,14 @@ import json
 import os
 from pathlib import Path
 
-from aether_orchestra import open_orchestra
+import pytest
+
+from aether_orchestra import Changes, open_orchestra
+from aether_orchestra._worktree.store import Store
 from support.repository import commit_all, git
 
 CHILD, BATCH = "c" * 32, "b" * 32
+DATA = Path(__file__).with_name("data")
 
 
 async def test_changes_in_the_first_format_are_applied(repo):
@@ -43,3 +47,43 @@ async def test_changes_in_the_first_format_are_applied(repo):
         applied = await orchestra.apply(CHILD)
     assert (applied.applied, applied.files) == (True, ("made.txt",))
     assert (repo.root / "made.txt").read_text() == "by a child\n"
+
+
+@pytest.fixture
+def released(project, tmp_path):
+    """A repository and two siblings' records, as the first release left them, every field set.
+
+    The first child was applied, then followed up. The second conflicts with it.
+    """
+    top = tmp_path / "repo"
+    top.mkdir()
+    git(top, "init", "-q", "-b", "unborn")
+    git(top, "fetch", "-q", DATA / "version-1.bundle", "refs/*:refs/*")
+    git(top, "checkout", "-q", "main")
+    (top / "app/a.txt").write_text("one\nfirst\n")
+    records = json.loads((DATA / "version-1.json").read_text().replace('"/repo', f'"{top}'))
+    for record in records:
+        folder = Path(os.environ["AETHER_ORCHESTRA_STATE"], "changes", record["batch_id"])
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{record['child_id']}.json").write_text(json.dumps(record))
+    return top / "app", *(record["child_id"] for record in records)
+
+
+async def test_released_changes_are_applied_from_where_they_stood(released):
+    root, first, second = released
+
+    async with open_orchestra(root, journal=True) as orchestra:
+        applied, conflicting = await orchestra.apply(first), await orchestra.apply(second)
+
+    assert (applied.applied, applied.files) == (True, ("run.bat",))
+    assert (root / "run.bat").read_bytes() == b"echo\r\n"
+    assert (conflicting.applied, conflicting.conflicts) == (False, ("a.txt",))
+
+
+def test_released_changes_keep_their_counts_and_conflicts(released):
+    _, first, second = released
+
+    saved = Store(os.environ).load(first)
+
+    assert saved.changes == Changes(("a.txt", "run.bat"), 2, 1, (second,))
+    assert saved.open

@@ -1,18 +1,15 @@
-"""Core values as the JSON that the journal stores.
-
-A field at its default is left out. So a new field needs a default, and changing a default or a
-name, here or in the classes, needs a migration.
-"""
+"""Core values as the JSON that the journal stores, under the names in `keys`."""
 
 import json
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve
+from attrs import evolve, fields
 
 from aether_orchestra._core.messages import Message
 from aether_orchestra._core.outcomes import Job, Outcome, Report
 from aether_orchestra._core.secrets import NO_SECRETS, Secrets
+from aether_orchestra._journal.keys import KEYS, TAGS
 from aether_orchestra._schema import shape_of
 
 if TYPE_CHECKING:
@@ -21,6 +18,13 @@ if TYPE_CHECKING:
 Messages = tuple[Message, ...]
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
+_HOOKS: dict[tuple[type, str], dict[str, Any]] = {
+    # A caller's class cannot be stored: its JSON Schema stands for it, and JSON for an instance.
+    (Job, "output_schema"): {
+        "unstruct_hook": lambda it: json.loads(shape_of(it).text) if isinstance(it, type) else it,
+        "struct_hook": lambda it, _: dict(it),
+    },
+}
 
 
 class DamagedRecord(Exception):
@@ -34,26 +38,28 @@ def _converter() -> "Converter":
     from cattrs.strategies import configure_tagged_union
 
     converter = Converter(omit_if_default=True)
-    # A caller's class cannot be stored: its JSON Schema stands for it, and JSON for an instance.
-    schema = override(
-        unstruct_hook=lambda it: json.loads(shape_of(it).text) if isinstance(it, type) else it,
-        struct_hook=lambda it, _: dict(it),
-    )
-    cases: dict[type, dict[str, Any]] = {
-        Job: {"output_schema": schema},
-        Report: {"data": override(omit=True)},
-    }
-    for kind, fields in cases.items():
-        write: Any = make_dict_unstructure_fn(
-            kind, converter, _cattrs_omit_if_default=True, **fields
+
+    def overrides(kind: type) -> dict[str, Any]:
+        # A field that `KEYS` lacks is an error here, not a key whose spelling nobody has fixed.
+        keys = {each.name: KEYS[kind][each.name] for each in fields(kind)}
+        return {
+            name: override(rename=key, omit=key is None, **_HOOKS.get((kind, name), {}))
+            for name, key in keys.items()
+        }
+
+    @converter.register_unstructure_hook_factory(KEYS.__contains__)
+    def writer(kind: type) -> Any:
+        return make_dict_unstructure_fn(
+            kind, converter, _cattrs_omit_if_default=True, **overrides(kind)
         )
-        converter.register_unstructure_hook(kind, write)
-    read_job = make_dict_structure_fn(Job, converter, output_schema=schema)
-    read_report = make_dict_structure_fn(Report, converter)
-    converter.register_structure_hook(Job, read_job)
-    converter.register_structure_hook(Report, lambda *given: _with_data(read_report(*given)))
+
+    @converter.register_structure_hook_factory(KEYS.__contains__)
+    def reader(kind: type) -> Any:
+        read: Any = make_dict_structure_fn(kind, converter, **overrides(kind))
+        return (lambda *given: _with_data(read(*given))) if kind is Report else read
+
     for union in (Message, Outcome):
-        configure_tagged_union(union, converter, tag_name="kind")
+        configure_tagged_union(union, converter, TAGS.__getitem__, tag_name="kind")
     return converter
 
 

@@ -17,7 +17,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import trio
-from attrs import asdict, evolve, field, frozen
+from attrs import astuple, evolve, field, fields, frozen
 
 from aether_orchestra._core.errors import WorktreeError
 from aether_orchestra._core.outcomes import Changes
@@ -39,6 +39,11 @@ logger = logging.getLogger("aether_orchestra")
 
 _REFS = "refs/aether-orchestra"
 _CLAIM_SECONDS = 60
+# A record's keys, in the order of `Saved`'s fields. A released spelling never changes.
+_KEYS = (
+    *("child_id", "batch_id", "root", "origin", "common", "name", "prefix", "base", "result"),
+    *("applied", "open", "paths", "crlf", "insertions", "deletions", "conflicts_with"),
+)
 
 
 @frozen(kw_only=True)
@@ -94,7 +99,8 @@ class Store:
 
     def save(self, saved: Saved) -> Saved:
         path = self.folder(saved.batch_id) / f"{saved.child_id}.json"
-        path.with_suffix(".new").write_text(json.dumps(asdict(saved)))
+        record = dict(zip(_KEYS, astuple(saved), strict=True))
+        path.with_suffix(".new").write_text(json.dumps(record))
         path.with_suffix(".new").replace(path)
         return saved
 
@@ -271,7 +277,8 @@ def _made(parent: Path, name: str) -> Path:
 
 def _read(path: Path) -> Saved | None:
     try:
-        return Saved(**json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+        names = dict(zip(_KEYS, (each.name for each in fields(Saved)), strict=True))
+        return Saved(**{names[key]: v for key, v in json.loads(path.read_bytes()).items()})
+    except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         logger.debug("%s cannot be read: %s", path, error)
         return None

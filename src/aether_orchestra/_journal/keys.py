@@ -1,0 +1,76 @@
+"""How the journal spells each field and class. A released spelling never changes.
+
+Python's names, on the left, are free to change. A field at its default is not stored, so a new
+field needs a default, and a changed default needs a migration.
+"""
+
+from aether_orchestra._core.evidence import Command, Evidence, UnsupportedClaim
+from aether_orchestra._core.journal import Tally, Terms
+from aether_orchestra._core.ledger import Deed
+from aether_orchestra._core.limits import Limits
+from aether_orchestra._core.messages import (
+    AssistantMessage,
+    Image,
+    Replay,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
+from aether_orchestra._core.outcomes import (
+    Artifact,
+    Changes,
+    Check,
+    Failed,
+    Job,
+    Report,
+    Stopped,
+    Succeeded,
+    Usage,
+)
+
+
+def _keys(alike: str = "", **different: str | None) -> dict[str, str | None]:
+    """`alike` lists the fields that Python spells as they are stored. None is not stored."""
+    return {name: name for name in alike.split()} | different
+
+
+_OUTCOME = "child_id agent_name model output usage evidence warnings check changes reason report"
+
+KEYS: dict[type, dict[str, str | None]] = {
+    Job: _keys("agent_name prompt model check sandbox isolation resume output_schema"),
+    Limits: _keys(
+        "max_turns timeout_seconds max_depth max_concurrency max_children max_tokens max_cost_usd"
+    ),
+    Terms: _keys("limits context"),
+    Tally: _keys("usage spent model warnings check retries unread deeds"),
+    Deed: _keys("kind name at number exit_code"),
+    UserMessage: _keys("text plea"),
+    AssistantMessage: _keys("text calls replay stop"),
+    ToolMessage: _keys("call_id result"),
+    ToolCall: _keys("id name arguments"),
+    ToolResult: _keys("text is_error images"),
+    Image: _keys("media_type data"),
+    Replay: _keys("model data"),
+    Succeeded: _keys(_OUTCOME),
+    Failed: _keys(f"{_OUTCOME} error"),
+    Stopped: _keys(f"{_OUTCOME} error"),
+    Report: _keys("summary artifacts decisions next_steps details data_json", data=None),
+    Artifact: _keys("path relation note"),
+    Usage: _keys("turns input_tokens cached_tokens output_tokens cost_usd seconds"),
+    Check: _keys("name exit_code output"),
+    Changes: _keys("files insertions deletions conflicts_with"),
+    Evidence: _keys("files_read files_changed commands unsupported_claims"),
+    Command: _keys("command exit_code"),
+    UnsupportedClaim: _keys("path why"),
+}
+
+# The `kind` by which a member of a union is told from the others.
+TAGS: dict[type, str] = {
+    UserMessage: "UserMessage",
+    AssistantMessage: "AssistantMessage",
+    ToolMessage: "ToolMessage",
+    Succeeded: "Succeeded",
+    Failed: "Failed",
+    Stopped: "Stopped",
+}
