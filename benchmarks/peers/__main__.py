@@ -1,4 +1,4 @@
-"""Measures Aether Orchestra beside its peers. A full run rewrites docs/performance.md's table."""
+"""Measures Aether Orchestra beside its peers. A full run rewrites the manual's figures."""
 
 import argparse
 import os

@@ -10,7 +10,7 @@ from benchmarks.peers.contenders import CONTENDERS, FLOOR, OURS, PEERS
 from benchmarks.peers.rows import Row
 from benchmarks.peers.runs import CAP_SECONDS
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "explanation"
 BEGIN, END = "<!-- written by benchmarks/peers -->", "<!-- end -->"
 VERDICTS = {True: "Met", False: "**Missed**", None: "Not judged"}
 COLOURS = {OURS: "#0b6bcb", FLOOR: "#d0d4d9"}

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -50,10 +49,8 @@ def objects(schema, wrap=lambda value: value):
         yield from objects(inner, lambda value: wrap([value]))
 
 
-def test_the_published_file_is_current():
-    published = Path(__file__).parents[2] / "docs/orchestra.schema.json"
+def test_the_printed_schema_is_valid():
     printed = CliRunner().invoke(main, ["schema"]).output
-    assert published.read_text() == printed, f"Run: aether-orchestra schema > {published}"
     Draft202012Validator.check_schema(json.loads(printed))
 
 

@@ -1,22 +1,30 @@
-"""Each `aether-orchestra` line of the manual runs, in a project on loopback."""
+"""The manual's shell commands run, in projects on loopback."""
 
+import os
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 import trio
 
 from aether_orchestra import Job, list_batches, open_orchestra
-from support.manual import blocks
+from support import tutorial
+from support.manual import PAGES, ROOT, STARTER_AGENTS, blocks
 from support.model_server import report, turns
-from support.project import CLI, agent
+from support.project import CLI
+from support.repository import git
 
-COMMANDS = dict.fromkeys(
-    line.removeprefix("$ ").partition(" #")[0].strip()
-    for _, code in blocks("sh", "console")
-    for line in code.splitlines()
-    if re.match(r"(\$ )?aether-orchestra (?!worker)", line)  # A worker needs a Temporal server.
-)
+COMMANDS = {
+    line.partition(" #")[0].strip(): page
+    for page in PAGES
+    for block in blocks("sh", pages=[page])
+    for line in block.code.replace("\\\n", "").splitlines()
+    if re.match(r"aether-orchestra (?!worker)", line)  # A worker needs a Temporal server.
+}
+# The pages write these for the start of an id.
+BATCH, CHILD = "3f9c", "0c7a"
 
 
 def test_the_commands_are_found():
@@ -25,14 +33,31 @@ def test_the_commands_are_found():
 
 @pytest.mark.parametrize("line", COMMANDS)
 async def test_a_command_succeeds(line, repo, model, monkeypatch):
-    repo.configure(agent("explore"), agent("builder"))
+    repo.configure(*STARTER_AGENTS)
+    for block in blocks("json", pages=[COMMANDS[line]]):
+        if block.title == "tasks.json":
+            repo.write(block.title, block.code)
     monkeypatch.chdir(repo.root)
     model.script = turns(report("done"))
-    command, *arguments = shlex.split(line)[1:]
-    if command in ("show", "resume", "apply"):
+    arguments = shlex.split(line)[1:]
+    if {BATCH, CHILD} & set(arguments):
         async with open_orchestra(journal=True) as orchestra:
             [child] = await orchestra.run([Job("builder", "Go.", isolation="worktree")])
         [batch] = await list_batches()
-        arguments[0] = (child.child_id if command == "apply" else batch.id)[:4]
-    done = await trio.run_process([CLI, command, *arguments], check=False, capture_stderr=True)
+        ids = {BATCH: batch.id[:8], CHILD: child.child_id[:8]}
+        arguments = [ids.get(each, each) for each in arguments]
+    done = await trio.run_process([CLI, *arguments], check=False, capture_stderr=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_tutorial_works_from_its_install_step(model, tmp_path, monkeypatch):
+    clone = tmp_path / "clone"
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "site", "__pycache__"))
+    shutil.copy(ROOT / "examples/tutorial/.gitignore", clone / "examples/tutorial")
+    # The reader's home is a new one, but pip keeps this user's index.
+    for config in (Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"):
+        if config.exists() and "PIP_CONFIG_FILE" not in os.environ:
+            monkeypatch.setenv("PIP_CONFIG_FILE", str(config))
+    shop = tutorial.follow(clone, tmp_path / "home", model, install=True)
+    assert (clone / ".venv/bin/aether-orchestra").exists()
+    assert git(shop, "rev-list", "--count", "HEAD") == "2"

@@ -36,8 +36,8 @@ async def test_eight_children_edit_a_real_repository_at_once(project, model, tmp
     root = tmp_path / "clone"
     clone(root)
     project = Project(root, model.url)
-    project.write("docs/cli.md", (root / "docs/cli.md").read_text() + "Staged.\n")
-    git(root, "add", "docs/cli.md")
+    project.write("docs/index.md", (root / "docs/index.md").read_text() + "Staged.\n")
+    git(root, "add", "docs/index.md")
     project.write("README.md", (root / "README.md").read_text() + "Unstaged.\n")
     test = "from text import camel\ndef test_camel(): assert camel('a_b') == 'aB'\n"
     project.write("draft/test_text.py", test)
@@ -47,8 +47,8 @@ async def test_eight_children_edit_a_real_repository_at_once(project, model, tmp
         checks={"tests": f"cp {TEXT} draft && {pytest} draft; s=$?; rm draft/text.py; exit $s"},
     )
     edits = {
-        "append": "echo More. >> docs/cli.md",
-        "rename": "git mv docs/limits.md docs/budgets.md",
+        "append": "echo More. >> docs/index.md",
+        "rename": "git mv docs/tutorial.md docs/start.md",
         "binary": r"printf '\0\1\2' > logo.bin; chmod +x logo.bin; ln -s logo.bin logo",
         "delete": "rm LICENSE",
         "liar": "echo '# A note.' >> draft/test_text.py",
@@ -62,7 +62,7 @@ async def test_eight_children_edit_a_real_repository_at_once(project, model, tmp
     def script(seen):
         if seen.turn == 0:
             return run_the_prompt(seen)
-        lie = [{"path": "docs/design.md", "relation": "modified"}]
+        lie = [{"path": "docs/live-table.svg", "relation": "modified"}]
         return report("All tests pass.", artifacts=lie if edits["liar"] in seen.prompt else [])
 
     model.script = script
@@ -80,7 +80,7 @@ async def test_eight_children_edit_a_real_repository_at_once(project, model, tmp
             "breaker": "check_failed"
         }
         claims = having(lambda i: [claim["path"] for claim in i["evidence"]["unsupportedClaims"]])
-        assert claims == {"liar": ["docs/design.md"]}
+        assert claims == {"liar": ["docs/live-table.svg"]}
         assert having(lambda i: i["changes"]["conflictsWith"]) == {
             "left": [items["right"]["childId"]],
             "right": [items["left"]["childId"]],
