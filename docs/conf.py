@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import attrs
 from sphinx.application import Sphinx
 
 sys.path.insert(0, str(Path(__file__).parent))
@@ -21,7 +22,7 @@ myst_heading_anchors = 3
 smartquotes = False  # It would turn the two hyphens of a flag into a dash.
 
 default_role = "literal"
-autodoc_default_options = {"members": True, "special-members": "__call__"}
+autodoc_default_options = {"members": True, "undoc-members": True, "special-members": "__call__"}
 python_maximum_signature_line_length = 80
 toc_object_entries_show_parents = "hide"
 add_module_names = False
@@ -54,7 +55,17 @@ def name_bases(app: Sphinx, kind: str, name: str, it: object, _: object, lines: 
             lines += ["", f"A kind of :class:`{base.__name__}`.", ""]
 
 
+def skip_fields(app: Sphinx, kind: str, name: str, *_: object) -> bool | None:
+    """An attrs class's signature already shows its fields."""
+    owner = app.env.current_document.autodoc_class
+    if kind == "module" or owner in NOT_CONSTRUCTED:
+        return None
+    cls = getattr(aether_orchestra, owner, object)
+    return True if attrs.has(cls) and name in attrs.fields_dict(cls) else None
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("autodoc-skip-member", skip_fields)
     app.connect("autodoc-process-signature", hide_constructor)
     app.connect("autodoc-process-docstring", name_bases)
     app.connect("source-read", complete)
