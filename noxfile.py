@@ -30,6 +30,13 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "-n", "auto", *session.posargs)
 
 
+@nox.session
+def docs(session: nox.Session) -> None:
+    """The manual, as a site in site/. A broken link or a page left out of the index fails."""
+    session.install("-e", ".", "furo", "myst-parser", "sphinx>=8.2")
+    session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "--quiet", "docs", "site")
+
+
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """The tests that download a model or need other programs."""
