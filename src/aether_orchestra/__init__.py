@@ -1,4 +1,7 @@
-"""Runs batches of LLM sub-agents. Start with `open_orchestra` or `run_sync`."""
+"""Runs batches of LLM sub-agents. Start with `open_orchestra`, `run_sync` or `open_batch`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.errors import (
@@ -22,7 +25,6 @@ from aether_orchestra._core.events import (
     ToolStarted,
     TurnStarted,
 )
-from aether_orchestra._core.evidence import Command, Evidence, UnsupportedClaim
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import (
     AssistantMessage,
@@ -42,6 +44,8 @@ from aether_orchestra._core.outcomes import (
     Artifact,
     Changes,
     Check,
+    Command,
+    Evidence,
     Failed,
     Job,
     Outcome,
@@ -49,26 +53,64 @@ from aether_orchestra._core.outcomes import (
     Running,
     Stopped,
     Succeeded,
+    UnsupportedClaim,
     Usage,
 )
+from aether_orchestra._core.protocols import Model
 from aether_orchestra._core.questions import Answer, Question
-from aether_orchestra._core.text import printable
-from aether_orchestra._custom.context import Context
-from aether_orchestra._custom.program import Agent
-from aether_orchestra._custom.seams import Runner, Tool
-from aether_orchestra._custom.tools import as_tool
-from aether_orchestra._journal.reading import BatchSummary
-from aether_orchestra._orchestra import Orchestra, open_orchestra
-from aether_orchestra._orchestra.history import list_batches, prune_batches
-from aether_orchestra._orchestra.project import check, list_agents
-from aether_orchestra._settings.definitions import Problem
-from aether_orchestra._spawn.arguments import SpawnRequest, parse_spawn
-from aether_orchestra._spawn.fit import fit_result
-from aether_orchestra._spawn.result import batch_result
-from aether_orchestra._spawn.tool import SpawnTool
-from aether_orchestra._sync import run_sync
-from aether_orchestra._worktree.applying import Applied
-from aether_orchestra.abc import Model
+from aether_orchestra._util.text import printable
+
+# Each of these loads when it is first named, so that the core costs no more than itself.
+_LAZY = {
+    "SpawnRequest": "_delegation.arguments",
+    "parse_spawn": "_delegation.arguments",
+    "fit_result": "_delegation.fit",
+    "batch_result": "_delegation.result",
+    "SpawnTool": "_delegation.tool",
+    "Applied": "_git.applying",
+    "BatchSummary": "_journal.reading",
+    "open_batch": "_open_batch",
+    "list_batches": "_orchestra.history",
+    "prune_batches": "_orchestra.history",
+    "Orchestra": "_orchestra.orchestra",
+    "open_orchestra": "_orchestra.orchestra",
+    "check": "_orchestra.project",
+    "list_agents": "_orchestra.project",
+    "run_sync": "_orchestra.sync",
+    "Agent": "_program.agents",
+    "Context": "_program.context",
+    "Runner": "_program.protocols",
+    "Tool": "_program.protocols",
+    "as_tool": "_program.tools",
+    "Problem": "_settings.definitions",
+}
+if TYPE_CHECKING:
+    from aether_orchestra._delegation.arguments import SpawnRequest, parse_spawn
+    from aether_orchestra._delegation.fit import fit_result
+    from aether_orchestra._delegation.result import batch_result
+    from aether_orchestra._delegation.tool import SpawnTool
+    from aether_orchestra._git.applying import Applied
+    from aether_orchestra._journal.reading import BatchSummary
+    from aether_orchestra._open_batch import open_batch
+    from aether_orchestra._orchestra.history import list_batches, prune_batches
+    from aether_orchestra._orchestra.orchestra import Orchestra, open_orchestra
+    from aether_orchestra._orchestra.project import check, list_agents
+    from aether_orchestra._orchestra.sync import run_sync
+    from aether_orchestra._program.agents import Agent
+    from aether_orchestra._program.context import Context
+    from aether_orchestra._program.protocols import Runner, Tool
+    from aether_orchestra._program.tools import as_tool
+    from aether_orchestra._settings.definitions import Problem
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
 
 __version__ = "0.1.0"
 
@@ -137,6 +179,7 @@ __all__ = [
     "fit_result",
     "list_agents",
     "list_batches",
+    "open_batch",
     "open_orchestra",
     "parse_spawn",
     "printable",

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from aether_orchestra._bridge import home
+from aether_orchestra._bridge import caller
 from aether_orchestra.aio import Agent, Context, Job, Limits, Notice, UsageError, open_orchestra
 from aether_orchestra.testing import ScriptedModel, call, report
 
@@ -124,7 +124,7 @@ def test_a_tools_own_timeout_withdraws_its_question(tmp_path):
 def test_a_thread_is_waited_for_and_named_if_it_outlasts_the_wait(tmp_path, monkeypatch, stubborn):
     began, free, threads = threading.Event(), threading.Event(), []
     if stubborn:
-        monkeypatch.setattr(home, "GRACE_SECONDS", 0.05)
+        monkeypatch.setattr(caller, "GRACE_SECONDS", 0.05)
 
     def block():
         threads.append(threading.current_thread())

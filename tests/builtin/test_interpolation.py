@@ -3,7 +3,7 @@
 import pytest
 
 from aether_orchestra import Job, open_orchestra
-from aether_orchestra.tools import interpolation
+from aether_orchestra._tools import interpolation
 from support.processes import pids_in, until_gone, until_pids, wait_until_gone
 from support.project import agent
 

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from aether_orchestra import Job, check, list_agents, run_sync
 from aether_orchestra._cli import main
+from aether_orchestra._providers.catalog import PROVIDERS
 from aether_orchestra._settings.default_model import CHOICES
-from aether_orchestra.providers.catalog import PROVIDERS
 from support.project import SERVER
 
 

@@ -186,12 +186,12 @@ async def test_a_download_has_a_bar_and_every_window_size_is_kept_to(project, fr
         batch = await orchestra.start([Job("探す" * 30, "go")] * 3)
         await until(lambda: len(began) == 12)
         bar = "[####......] 42% downloading" if fraction > 0 else "[..........] 0% downloading"
-        assert sum(bar in line.plain for line in frame(batch, 0, 160, 50)) == 12
+        assert sum(bar in line.plain for line in frame(batch._state, 0, 160, 50)) == 12
         for width, height in ((1, 1), (9, 2), (20, 3), (30, 4), (59, 7), (80, 22), (300, 23)):
-            lines = frame(batch, 0, width, height)
+            lines = frame(batch._state, 0, width, height)
             assert 0 < len(lines) <= height
             assert all(line.cell_len <= width and "\x1b" not in line.plain for line in lines)
-        margins = [line.plain.find("└") for line in frame(batch, 0, 80, 7)[1:5]]
+        margins = [line.plain.find("└") for line in frame(batch._state, 0, 80, 7)[1:5]]
         assert margins == [-1, 2, 4, 4]  # nobody is shown without its ancestors
 
 
@@ -202,6 +202,6 @@ async def test_after_a_cancellation_what_had_finished_keeps_its_row(project, mod
         await batch.wait_for(batch.snapshot()[-1].child_id)
         batch.cancel()
         await batch.wait()
-        *_, quick, more, _ = (line.plain for line in frame(batch, 0, 80, 5))
+        *_, quick, more, _ = (line.plain for line in frame(batch._state, 0, 80, 5))
     assert quick.split()[:4] == ["9", "worker", "done", "Quick."]
     assert more == "… and 8 more: 8 stopped"

@@ -83,7 +83,7 @@ async def test_commands_end_with_their_child(project, model, cancelled):
 
 
 def test_the_count_is_bounded_and_a_timeout_holds(use, monkeypatch):
-    monkeypatch.setattr("aether_orchestra.tools.coding.background.MAX_RUNNING", 1)
+    monkeypatch.setattr("aether_orchestra._tools.coding.background.MAX_RUNNING", 1)
     _, refused, _, _, late = use(
         start("sleep 600"),
         start("true"),
@@ -123,7 +123,7 @@ def test_the_permission_mode_covers_the_background(project, model, flags):
 
 
 def test_only_the_foreground_has_a_default_timeout(use, monkeypatch):
-    monkeypatch.setattr("aether_orchestra.tools.coding.shell._DEFAULT_MS", 20)
+    monkeypatch.setattr("aether_orchestra._tools.coding.shell._DEFAULT_MS", 20)
     _, foreground, background = use(start("sleep 600"), ("bash", {"command": "sleep 600"}), read())
     assert "Stopped at the timeout, 20 ms." in foreground
     assert "status: running" in background

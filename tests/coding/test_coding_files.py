@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from aether_orchestra import Job, run_sync
-from aether_orchestra.tools.coding.edits import Edit, apply_edits
+from aether_orchestra._tools.coding.edits import Edit, apply_edits
 from support.model_server import call, calls, report
 
 

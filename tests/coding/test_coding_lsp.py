@@ -12,15 +12,15 @@ import trio
 
 from aether_orchestra import Answer, Job, Succeeded, open_orchestra
 from aether_orchestra._settings import load_settings
-from aether_orchestra.tools.coding.lsp.check import check_file
-from aether_orchestra.tools.coding.workspace import Workspace
-from aether_orchestra.tools.toolset import Host
+from aether_orchestra._tools.coding.lsp.check import check_file
+from aether_orchestra._tools.coding.workspace import Workspace
+from aether_orchestra._tools.toolset import ToolEnvironment
 from support.model_server import call, report, turns
 from support.processes import is_alive, pids_in
 from support.waiting import until
 
 SCRIPT = Path(__file__).parents[1] / "support" / "language_server.py"
-LSP = "aether_orchestra.tools.coding.lsp"
+LSP = "aether_orchestra._tools.coding.lsp"
 CHECK = ("lsp_check_errors", {"filePath": "a.py"})
 
 
@@ -296,7 +296,7 @@ def test_a_rename_that_would_miss_a_use_is_refused(project, use, server):
 async def test_releasing_a_directory_stops_its_server(project, server):
     settings = load_settings(project.root, os.environ)
     async with trio.open_nursery() as nursery:
-        host = Host(settings=settings, environ=dict(os.environ), nursery=nursery)
+        host = ToolEnvironment(settings=settings, environ=dict(os.environ), nursery=nursery)
         for count in (1, 2):
             async with host.occupy(project.root):
                 await check_file(Workspace(project.root, project.root, host), "a.py")

@@ -15,7 +15,7 @@ import trio
 import trustme
 
 from aether_orchestra import Job, open_orchestra
-from aether_orchestra.tools.web.addresses import is_permitted
+from aether_orchestra._tools.web.addresses import is_permitted
 from support.model_server import call, report, turns
 
 KEY = "brave-Zq7Zq7-key"

@@ -1,8 +1,8 @@
 from enum import Enum
 from typing import Annotated
 
-from aether_orchestra._core.context import Context
-from aether_orchestra.tools.typed import READS, Arguments, tool
+from aether_orchestra._core.context import ChildContext
+from aether_orchestra._tools.typed import READS, Arguments, tool
 
 
 class Colour(Enum):
@@ -15,7 +15,7 @@ class Note(Arguments):
 
 
 @tool(READS)
-async def pin(context: Context, first_note: Note, title: Annotated[str | None, "Why."] = None):
+async def pin(context: ChildContext, first_note: Note, title: Annotated[str | None, "Why."] = None):
     """Pin a
     note.
     """

@@ -31,8 +31,8 @@ def test_invariant_holds_under_any_schedule(invariant):
 PLANTED_BUGS = {
     "outcomes in order of finishing": (
         schedules.one_outcome_per_job_in_input_order,
-        "return [slot.outcome for slot in self._slots.values() if slot.outcome is not None]",
-        "return sorted((s.outcome for s in self._slots.values()), key=lambda o: o.usage.seconds)",
+        "return [slot.outcome for slot in self.slots if slot.outcome is not None]",
+        "return sorted((s.outcome for s in self.slots), key=lambda o: o.usage.seconds)",
     ),
     "a crash cancels the batch": (
         schedules.a_child_never_changes_a_siblings_outcome,
@@ -46,8 +46,8 @@ PLANTED_BUGS = {
     ),
     "a cancelled batch still starts children": (
         schedules.cancel_keeps_results_and_starts_nothing,
-        "await trio.lowlevel.checkpoint_if_cancelled()\n                slot.started",
-        "slot.started",
+        "await trio.lowlevel.checkpoint_if_cancelled()\n                self.batch.start",
+        "self.batch.start",
     ),
     "the caller's cancellation is swallowed": (
         schedules.cancelling_the_caller_propagates,
@@ -81,7 +81,7 @@ PLANTED_BUGS = {
     ),
     "spending is checked, but not held": (
         trees.no_budget_is_ever_exceeded,
-        "Amount() if alone else budget.held.plus(self.purse.held, -1)",
+        "Amount() if alone else budget.held.plus(self.reservation.held, -1)",
         "Amount()",
     ),
     "a nested budget forgets its ancestors": (
@@ -96,7 +96,7 @@ PLANTED_BUGS = {
     ),
     "a child that ends keeps its hold": (
         trees.every_hold_is_returned,
-        "context.purse.close()",
+        "context.reservation.close()",
         "pass",
     ),
 }

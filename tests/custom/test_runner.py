@@ -1,7 +1,19 @@
 import anyio
+import attrs
 import pytest
 
-from aether_orchestra import Answer, Failed, Job, Limits, TextDelta, Tokens, run_sync
+from aether_orchestra import (
+    Answer,
+    Check,
+    Failed,
+    Job,
+    Limits,
+    Report,
+    Succeeded,
+    TextDelta,
+    Tokens,
+    run_sync,
+)
 
 JOBS = [Job("anyone", str(index)) for index in range(6)]
 
@@ -71,10 +83,76 @@ def test_it_asks_and_spawns_at_a_cap_of_one(api):
     assert "no budget bound it" in outcome.warnings[0]
 
 
-@pytest.mark.parametrize("asked", [{"check": "tests"}, {"sandbox": True}, {"output_schema": {}}])
-def test_what_only_our_loop_enforces_is_refused(asked):
+@pytest.mark.parametrize("asked", [{"check": "tests"}, {"sandbox": True}])
+def test_an_unknown_check_and_a_sandbox_are_refused(asked):
     async def runner(job, context):
         return "done"
 
     [outcome] = run_sync([Job("a", "Go", **asked)], runner=runner)
     assert outcome.reason == "setup_failed"
+
+
+def test_a_failed_check_goes_back_to_a_runner(project):
+    project.orchestra_json(checks={"made": "cat made.txt"})
+    prompts = []
+
+    async def runner(job, context):
+        prompts.append(job.prompt)
+        if "No such file" in job.prompt:
+            (context.directory / "made.txt").write_text("made")
+        return "done"
+
+    [outcome] = run_sync([Job("a", "Go", check="made")], root=project.root, runner=runner)
+
+    assert (outcome.reason, outcome.check) == ("done", Check("made", 0, "made"))
+    assert prompts[0] == "Go"
+    assert prompts[1].startswith('Go\n\nYour work failed the check "made"')
+
+
+def test_a_runner_that_never_passes_its_check_fails(project):
+    project.orchestra_json(checks={"no": "false"})
+
+    async def runner(job, context):
+        return "done"
+
+    [outcome] = run_sync([Job("a", "Go", check="no")], root=project.root, runner=runner)
+
+    assert (outcome.reason, outcome.report.summary) == ("check_failed", "done")
+
+
+def test_a_runner_gets_a_worktree_under_any_name(repo):
+    async def runner(job, context):
+        (context.directory / "made.txt").write_text("made")
+        return "done"
+
+    [outcome] = run_sync([Job("a", "Go", isolation="worktree")], root=repo.root, runner=runner)
+
+    assert outcome.changes.files == ("made.txt",)
+    assert not (repo.root / "made.txt").exists()
+
+
+@attrs.frozen
+class Count:
+    n: int
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        '{"n": 3}',
+        '{"summary": "Three.", "data": {"n": 3}}',
+        Succeeded(Report("Three.", data={"n": 3})),
+        Succeeded(Report("Three.", data=Count(3))),
+    ],
+)
+def test_a_runners_data_is_held_to_the_output_schema(result):
+    prompts = []
+
+    async def runner(job, context):
+        prompts.append(job.prompt)
+        return result if len(prompts) > 1 else '{"n": "many"}'
+
+    [outcome] = run_sync([Job("a", "Count", output_schema=Count)], runner=runner)
+
+    assert outcome.report.data == Count(3)
+    assert "`data.n`: 'many' is not of type 'integer'" in prompts[1]

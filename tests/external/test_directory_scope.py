@@ -1,11 +1,11 @@
 import trio
 
 from aether_orchestra._orchestra.project import load_project
-from aether_orchestra.tools.toolset import Host
+from aether_orchestra._tools.toolset import ToolEnvironment
 
 
 async def test_leaving_a_directory_ends_and_forgets_only_what_is_shared_there(project, nursery):
-    host = Host(settings=load_project(project.root, None), environ={}, nursery=nursery)
+    host = ToolEnvironment(settings=load_project(project.root, None), environ={}, nursery=nursery)
     tree, ended = project.root / "tree", []
 
     def make(_):

@@ -101,7 +101,7 @@ def test_every_prefix_of_a_journal_recovers(project, model, tmp_path, plan, max_
 
 def test_the_property_catches_a_forgotten_limit(project, model, tmp_path, monkeypatch):
     """With this bug, a last report that was forced by a limit would pass for a success."""
-    monkeypatch.setattr("aether_orchestra._agent.loop.plea", lambda messages: None)
+    monkeypatch.setattr("aether_orchestra._agent.loop.report_request", lambda messages: None)
     plan = [(["one call", "one call"], "report")]
     with pytest.raises(AssertionError, match="max_turns"):
         trio.run(recover_every_prefix, project, model, tmp_path, plan, 3)

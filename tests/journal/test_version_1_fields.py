@@ -31,8 +31,8 @@ from aether_orchestra import (
     UserMessage,
     open_orchestra,
 )
-from aether_orchestra._core.journal import Tally, Terms
-from aether_orchestra._core.ledger import Deed
+from aether_orchestra._core.actions import Action
+from aether_orchestra._core.journal import BatchOptions, ChildProgress
 from aether_orchestra._journal import open_journal
 
 STORED = Path(__file__).with_name("data") / "version-1-every-field.db"
@@ -113,7 +113,7 @@ async def test_messages(project, journal):
             "length",
         ),
         ToolMessage("c1", ToolResult("No.", True, (Image("image/png", "AAAA"),))),
-        UserMessage("Again, as JSON.", "mend"),
+        UserMessage("Again, as JSON.", "repair"),
         AssistantMessage("Prose.", stop="pause"),
         *(UserMessage("Last turn.", limit) for limit in ("max_turns", "timeout", "budget")),
     )
@@ -145,11 +145,11 @@ async def test_what_only_a_resume_reads(project, journal):
         max_tokens=900_000,
         max_cost_usd=12.5,
     )
-    assert (stored.model, stored.terms) == (
+    assert (stored.model, stored.options) == (
         "llamacpp:scripted",
-        Terms(limits=limits, context="Shared."),
+        BatchOptions(limits=limits, context="Shared."),
     )
-    assert stored.children[3].lines[-1].tally == Tally(
+    assert stored.children[3].entries[-1].progress == ChildProgress(
         usage=USAGE,
         spent=(1190, 250_000_000_000),
         model="llamacpp:scripted",
@@ -157,11 +157,11 @@ async def test_what_only_a_resume_reads(project, journal):
         check=CHECK,
         retries=2,
         unread=("Unread.",),
-        deeds=(
-            *(Deed("began", at=10.5), Deed("used"), Deed("spawned"), Deed("read", "a.txt")),
-            *(Deed("changed", "b.txt"), Deed("shown", "docs"), Deed("may_read")),
-            *(Deed("may_change", at=11.5), Deed("isolated"), Deed("root", "sub")),
-            *(Deed("started", "true"), Deed("ended"), Deed("started", "make", number=1)),
-            Deed("ended", number=1, exit_code=2),
+        actions=(
+            *(Action("began", at=10.5), Action("used"), Action("spawned"), Action("read", "a.txt")),
+            *(Action("changed", "b.txt"), Action("shown", "docs"), Action("may_read")),
+            *(Action("may_change", at=11.5), Action("isolated"), Action("root", "sub")),
+            *(Action("started", "true"), Action("ended"), Action("started", "make", number=1)),
+            Action("ended", number=1, exit_code=2),
         ),
     )

@@ -116,7 +116,7 @@ def test_a_check_has_bounded_output_and_no_keys(project, model, monkeypatch):
 
 
 def test_a_check_that_hangs_fails(project, model, monkeypatch):
-    monkeypatch.setattr("aether_orchestra._orchestra.checks.TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr("aether_orchestra._runners.checks.TIMEOUT_SECONDS", 0.1)
     configure(project, "sleep 600")
     model.script = turns(report("done"))
     outcome = project.run()

@@ -43,6 +43,7 @@ batch_result
 check
 fit_result
 list_agents
+open_batch
 open_orchestra
 parse_spawn
 printable

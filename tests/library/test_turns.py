@@ -6,7 +6,7 @@ import re
 import pytest
 
 from aether_orchestra import Limits
-from aether_orchestra.providers import retry
+from aether_orchestra._models import retry
 from support.histories import assert_paired
 from support.model_script import render
 from support.model_server import call, calls, raw, report, say, sse, turns

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from aether_orchestra._agent.report import REPORT_REQUEST
 from aether_orchestra._core.errors import ModelError
 from aether_orchestra._core.messages import (
     AssistantMessage,
@@ -16,7 +15,8 @@ from aether_orchestra._core.messages import (
     ToolSpec,
     UserMessage,
 )
-from aether_orchestra.providers.local.constrained import Constrained
+from aether_orchestra._providers.local.constrained import Constrained
+from aether_orchestra._schema.report import REPORT_REQUEST
 
 OPEN = ToolSpec(
     "notes__open",

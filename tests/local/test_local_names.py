@@ -3,8 +3,8 @@
 import pytest
 
 from aether_orchestra._core.errors import SetupError
-from aether_orchestra.providers.local import diagnose
-from aether_orchestra.providers.local.source import HubModel, locate, pick_gguf
+from aether_orchestra._providers.local import diagnose
+from aether_orchestra._providers.local.source import HubModel, locate, pick_gguf
 
 SPLIT = ["big/m-Q6_K-00001-of-00002.gguf", "big/m-Q6_K-00002-of-00002.gguf"]
 FILES = ["README.md", "m-Q8_0.gguf", "m-Q4_K_M.gguf", "mmproj-Q4_K_M.gguf", *SPLIT]

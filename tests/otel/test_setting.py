@@ -22,7 +22,8 @@ def test_off_imports_nothing(project, collector, monkeypatch):
     code = (
         "import sys, aether_orchestra as o;"
         "print(o.run_sync([o.Job('worker', 'x')], root=sys.argv[1])[0].reason,"
-        "[m for m in sys.modules if m.startswith(('opentelemetry', 'aether_orchestra._otel.'))])"
+        "[m for m in sys.modules "
+        "if m.startswith(('opentelemetry', 'aether_orchestra._telemetry.'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code, project.root]) == b"done []\n"
     assert collector.requests == []
@@ -114,7 +115,7 @@ async def test_a_dead_collector_holds_up_neither_batches_nor_the_close(
     # An export outlasts the test's own time limit, so to wait for one is to fail.
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1000")
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "1")
-    monkeypatch.setattr("aether_orchestra._otel.export.CLOSE_SECONDS", 0.2)
+    monkeypatch.setattr("aether_orchestra._telemetry.export.CLOSE_SECONDS", 0.2)
     collector.status = status
     before = set(threading.enumerate())
     async with open_orchestra(project.root) as orchestra:

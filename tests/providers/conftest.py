@@ -4,10 +4,10 @@ import pytest
 
 from aether_orchestra._core.errors import ModelError
 from aether_orchestra._core.messages import Request, UserMessage
+from aether_orchestra._models.portable import PortableTools
+from aether_orchestra._providers.catalog import resolve
+from aether_orchestra._providers.remote import RemoteModels
 from aether_orchestra._settings.definitions import AgentDefinition, ModelSettings, ProviderSettings
-from aether_orchestra.providers.catalog import resolve
-from aether_orchestra.providers.portable import PortableTools
-from aether_orchestra.providers.remote import RemoteModels
 from support.model_server import turns
 
 NAMES = {

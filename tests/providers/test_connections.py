@@ -1,6 +1,5 @@
 """HTTP as servers and proxies really speak it, and what a crowd of children shares."""
 
-import gc
 import gzip
 import resource
 import ssl
@@ -12,11 +11,11 @@ import trio
 import trustme
 
 from aether_orchestra import Job, Limits, open_orchestra
-from aether_orchestra._core.descriptors import most_connections
-from aether_orchestra.providers import pool as pool_module
-from aether_orchestra.providers import portable
-from aether_orchestra.providers.connection import Route
-from aether_orchestra.providers.pool import Pool, proxy_for
+from aether_orchestra._models import portable
+from aether_orchestra._providers.http import pool as pool_module
+from aether_orchestra._providers.http.connection import Route
+from aether_orchestra._providers.http.pool import Pool, proxy_for
+from aether_orchestra._util.open_files import most_connections
 from support.model_server import call, fail, report, turns
 from support.waiting import until
 
@@ -243,16 +242,3 @@ async def test_siblings_share_the_work_on_their_tools_schemas(project, model, mo
 
 
 _fresh_portable_tool = portable._portable_tool.__wrapped__
-
-
-@pytest.mark.parametrize("chosen", [None, 1234])
-async def test_a_crowd_paces_the_collector_unless_the_program_has(project, model, chosen):
-    usual, during = gc.get_threshold(), set()
-    model.script = lambda seen: during.add(gc.get_threshold()[0]) or report("done")
-    gc.set_threshold(chosen or usual[0])
-    try:
-        async with open_orchestra(project.root) as orchestra:
-            await orchestra.run([Job("worker", "Go.")] * 50)
-        assert (during, gc.get_threshold()[0]) == ({chosen or 50_000}, chosen or usual[0])
-    finally:
-        gc.set_threshold(*usual)

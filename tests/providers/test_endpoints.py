@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from aether_orchestra import Job, Limits, check, open_orchestra
-from aether_orchestra.providers.pool import proxy_for
+from aether_orchestra._providers.http.pool import proxy_for
 from support.model_server import ModelServer, call, fail, hang, raw, report, sse, turns
 from support.project import agent
 from support.waiting import until

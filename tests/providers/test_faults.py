@@ -9,7 +9,7 @@ import trio
 
 from aether_orchestra import Job, Limits, Notice, open_orchestra
 from aether_orchestra._core.errors import ModelError
-from aether_orchestra.providers import Retrying
+from aether_orchestra._models.retry import Retrying
 from support.model_server import call, fail, hang, raw, report, say, sse
 from support.project import agent
 

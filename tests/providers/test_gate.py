@@ -8,8 +8,9 @@ import pytest
 import trio
 
 from aether_orchestra._core.errors import ModelError
-from aether_orchestra.providers.gate import Gate, Paced
-from aether_orchestra.providers.retry import Retrying
+from aether_orchestra._models.rate_limit import RateLimited
+from aether_orchestra._models.retry import Retrying
+from aether_orchestra._providers.rate_limiter import RateLimiter
 
 
 class Endpoint:
@@ -17,7 +18,7 @@ class Endpoint:
 
     def __init__(self, rejects, seconds=10):
         self.rejects, self.seconds = rejects, seconds
-        self.gate, self.permits = Gate(), trio.Semaphore(64)
+        self.gate, self.permits = RateLimiter(), trio.Semaphore(64)
         self.random = random.Random(1)
         self.in_flight = self.peak = self.rejected = 0
 
@@ -41,7 +42,9 @@ class Endpoint:
 
         async def child():
             try:
-                await Retrying(Paced(self, "m", self.gate, self)).respond(None, lambda _: None)
+                await Retrying(RateLimited(self, "m", self.gate, self)).respond(
+                    None, lambda _: None
+                )
                 ends["done"] += 1
             except ModelError as error:
                 ends[error.fault] += 1

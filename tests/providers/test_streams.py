@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from aether_orchestra._core.errors import ModelError
 from aether_orchestra._core.messages import Tokens
-from aether_orchestra.providers.sse import EventReader
+from aether_orchestra._providers.apis.sse import EventReader
 from support.model_server import call, calls, fail, raw, report, say, sse, turns
 from support.model_streams import generate
 from support.project import agent

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from aether_orchestra import Job, UsageError, batch_result, check, open_orchestra, parse_spawn
+from aether_orchestra._providers.facts import model_facts
 from aether_orchestra._settings.catalog import Catalog
-from aether_orchestra.providers.facts import model_facts
 from support.model_server import fail, report, turns
 from support.project import agent
 

@@ -24,10 +24,10 @@ from aether_orchestra._core.messages import (
     ToolSpec,
     UserMessage,
 )
+from aether_orchestra._providers.catalog import resolve
+from aether_orchestra._providers.local.worker.smollm2 import convert
+from aether_orchestra._providers.remote import RemoteModels
 from aether_orchestra._settings.definitions import AgentDefinition, ModelSettings, ProviderSettings
-from aether_orchestra.providers.catalog import resolve
-from aether_orchestra.providers.local.worker.smollm2 import convert
-from aether_orchestra.providers.remote import RemoteModels
 from support.project import Project, agent
 
 pytestmark = [
@@ -52,7 +52,7 @@ def url(tmp_path_factory):
     convert(wanted, checkpoint.joinpath, folder / "model.gguf", lambda fraction: None)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    template = files("aether_orchestra.providers.local.worker") / "chat.jinja"
+    template = files("aether_orchestra._providers.local.worker") / "chat.jinja"
     command = [program, "-m", folder / "model.gguf", "--jinja", "--chat-template-file", template]
     command += f"--host 127.0.0.1 --port {port} -t 1 -np 1 -c 2048".split()
     address, log = f"http://127.0.0.1:{port}", folder / "log"

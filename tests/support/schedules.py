@@ -19,7 +19,16 @@ TIMEOUT = 10.25  # never a tie with a whole number of seconds
 
 def load_core(package="aether_orchestra._core"):
     names = {}
-    for module in ("batch", "budget", "conductor", "events", "limits", "outcomes", "stage"):
+    for module in (
+        "batch",
+        "batch_run",
+        "budget",
+        "environment",
+        "events",
+        "journal",
+        "limits",
+        "outcomes",
+    ):
         names |= vars(importlib.import_module(f"{package}.{module}"))
     return SimpleNamespace(**names)
 
@@ -54,13 +63,6 @@ plans = st.builds(Plan, st.lists(children, max_size=6), st.integers(1, 4))
 moments = st.sampled_from([0, 0.5, 1, 2, 3.5, 6, 12, 500])
 
 
-class Forgetful:
-    """A journal that keeps nothing, but lets other tasks run, as a real one does."""
-
-    async def append(self, entry):
-        await trio.lowlevel.checkpoint()
-
-
 class World:
     """One run of a plan, and what an outsider saw of it."""
 
@@ -70,20 +72,22 @@ class World:
         self.chatter = 1  # events in each step
         self.started = []
         limits = core.Limits(timeout_seconds=TIMEOUT, max_concurrency=plan.cap)
-        stage = core.Stage.create(self.runner, Path(), limits, {}, Forgetful())
-        [self.permits] = stage.allowance.permits
+        environment = core.BatchEnvironment(
+            runner=self.runner, directory=Path(), limits=limits, journal=core.NoJournal()
+        )
+        [self.permits] = environment.shared.permits
         jobs = [core.Job("agent", str(i)) for i in range(len(plan.children))]
-        self._opening = core.Conductor.open(jobs, stage, core.Terms())
+        self._opening = core.open_run(jobs, environment, core.BatchOptions())
 
     async def open(self):
-        conductor = await self._opening
-        self.batch, self.run = conductor.batch, conductor.run
+        batch_run = await self._opening
+        self.batch, self.run = batch_run.batch, batch_run.run
         return self
 
     async def runner(self, job, context):
         child = self.plan.children[int(job.prompt)]
         self.started.append(job.prompt)
-        context.record.settle_text(job.prompt)
+        context.state.settle_text(job.prompt)
         self.alive += 1
         try:
             for seconds in child.steps:

@@ -61,8 +61,10 @@ class Forest:
         self.budgets = set()
         self.keeps = True
         limits = core.Limits(max_concurrency=tree.cap, max_tokens=tree.budget)
-        stage = core.Stage.create(self.runner, Path(), limits, {}, schedules.Forgetful())
-        self._opening = core.Conductor.open(self.jobs(tree, ()), stage, core.Terms())
+        environment = core.BatchEnvironment(
+            runner=self.runner, directory=Path(), limits=limits, journal=core.NoJournal()
+        )
+        self._opening = core.open_run(self.jobs(tree, ()), environment, core.BatchOptions())
 
     def jobs(self, tree, above):
         first = len(self.nodes)
@@ -71,13 +73,13 @@ class Forest:
         return [self.core.Job("agent", str(first + i)) for i in range(len(tree.nodes))]
 
     async def open(self):
-        conductor = await self._opening
-        self.batch, self.run = conductor.batch, conductor.run
+        batch_run = await self._opening
+        self.batch, self.run = batch_run.batch, batch_run.run
         return self
 
     async def runner(self, job, context):
         node, chain = self.nodes[job.prompt]
-        self.budgets.update(context.purse.budgets)
+        self.budgets.update(context.reservation.budgets)
 
         async def spawn(context, tree):
             limits = self.core.Limits(max_concurrency=tree.cap, max_tokens=tree.budget)
@@ -99,8 +101,8 @@ class Forest:
 
     async def pay(self, call, keep, chain, context):
         amount = self.core.Amount
-        quote = self.core.Quote(amount(call.input + keep), amount(1), 1, call.cap)
-        cap = await context.purse.reserve(quote)
+        quote = self.core.CostEstimate(amount(call.input + keep), amount(1), 1, call.cap)
+        cap = await context.reservation.reserve(quote)
         worst, used = call.input + cap, call.input + min(call.output, cap)
         self.count(self.committed, chain, worst, "budget")
         try:
@@ -113,7 +115,7 @@ class Forest:
         finally:
             self.count(self.committed, chain, used - worst, "budget")
             self.count(self.spent, chain, used, "budget")
-            context.purse.settle(amount(used), amount(keep))
+            context.reservation.settle(amount(used), amount(keep))
 
     def count(self, counter, chain, change, limit):
         for key, tree in chain:

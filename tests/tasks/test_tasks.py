@@ -160,7 +160,7 @@ def test_siblings_and_other_processes_lose_no_write(project, model):
 
 
 def test_a_lock_that_is_kept_stops_writers_only_for_a_time(project, use, monkeypatch):
-    monkeypatch.setattr("aether_orchestra.tools.tasks.store._LOCK_SECONDS", 0.05)
+    monkeypatch.setattr("aether_orchestra._tools.tasks.store._LOCK_SECONDS", 0.05)
     descriptor = os.open(project.write(FILE, line(ROOT)).parent, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

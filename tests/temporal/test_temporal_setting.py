@@ -21,7 +21,7 @@ def test_without_the_key_nothing_is_imported(project):
         "import sys, aether_orchestra as ao, aether_orchestra._cli;"
         "[outcome] = ao.run_sync([ao.Job('worker', 'x')], root=sys.argv[1]);"
         "print(outcome.reason, [name for name in sys.modules"
-        " if name.startswith(('temporalio', 'aether_orchestra.temporal'))])",
+        " if name.startswith(('temporalio', 'aether_orchestra._runners.temporal'))])",
         project.root,
     )
     assert ended.stdout == "done []\n"

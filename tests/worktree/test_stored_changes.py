@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from aether_orchestra import Changes, open_orchestra
-from aether_orchestra._worktree.store import Store
+from aether_orchestra._git.store import Store
 from support.repository import commit_all, git
 
 CHILD, BATCH = "c" * 32, "b" * 32

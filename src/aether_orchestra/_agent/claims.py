@@ -14,13 +14,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from aether_orchestra._core.context import Context
-from aether_orchestra._core.evidence import UnsupportedClaim
-from aether_orchestra._core.ledger import Finding, Kind, with_folders
+from aether_orchestra._core.actions import Finding, Kind, name_of, with_folders
+from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.messages import AssistantMessage, ToolMessage
-from aether_orchestra._core.outcomes import Artifact, Report
-from aether_orchestra._core.text import well_formed
-from aether_orchestra._core.transcript import unanswered
+from aether_orchestra._core.outcomes import Artifact, Report, UnsupportedClaim
 
 MAX_CLAIMS = 1000
 _MAX_PATH_CHARS = 4096
@@ -36,48 +33,29 @@ _UNWRITTEN = "said to be modified, but no tool call changed it"
 _OLD = "said to be modified, but it has not changed since the child began"
 
 
-def name_of(path: Path, directory: Path) -> str:
-    """A file's name in the ledger. Both paths are real."""
-    return "." if path == directory else well_formed(str(path).removeprefix(f"{directory}/"))
-
-
-def open_ledger(context: Context) -> None:
-    """Allow for what a child with a past may have done off the record. Call it before `begin`."""
-    ledger, messages = context.record.ledger, context.transcript.messages
-    past = [each for each in (ledger, ledger.earlier) if each]
-    began = min((at for each in past if (at := each.time_of("began")) is not None), default=0.0)
-    ledger.note("began")
-    if (
-        unanswered(messages)
-        or (ledger.earlier and ledger.earlier.time_of("spawned") is not None)
-        or (not began and any(isinstance(message, ToolMessage) for message in messages))
-    ):
-        ledger.note("may_change", at=began)
-
-
-def judge(report: Report, context: Context, project: Path, prompts: Iterable[object]) -> None:
-    """Put the findings on a report in the child's ledger. Files among `prompts` count as read."""
-    context.record.ledger.findings = ()
+def judge(report: Report, context: ChildContext, project: Path, prompts: Iterable[object]) -> None:
+    """Put the findings on a report in the action log. Files among `prompts` count as read."""
+    context.state.actions.record_findings(())
     if report.artifacts:
-        case = _Case(context, project, [each for each in prompts if isinstance(each, Path)])
+        known = _Claims(context, project, [each for each in prompts if isinstance(each, Path)])
         claims = {(each.path, each.relation): each for each in report.artifacts[:MAX_CLAIMS]}
-        context.record.ledger.findings = list(filter(None, map(case.hear, claims.values())))
+        context.state.actions.record_findings(filter(None, map(known.finding, claims.values())))
         if len(report.artifacts) > MAX_CLAIMS:
             context.warn(
                 f"Only the first {MAX_CLAIMS:,} artifacts were compared with the evidence."
             )
 
 
-class _Case:
-    def __init__(self, context: Context, project: Path, prompts: Sequence[Path]) -> None:
-        record, self._project = context.record, project
+class _Claims:
+    def __init__(self, context: ChildContext, project: Path, prompts: Sequence[Path]) -> None:
+        state, self._project = context.state, project
         self._messages = context.transcript.messages
         self._directory = _real(context.directory)
-        self._ledgers = [
-            ledger
-            for each in (record, *record.descendants())
-            for ledger in (each.ledger, each.ledger.earlier)
-            if ledger
+        self._logs = [
+            actions
+            for each in (state, *state.descendants())
+            for actions in (each.actions, each.actions.earlier)
+            if actions
         ]
         self._roots = dict.fromkeys(
             [self._directory, *(self._directory / name for name in self._names("root"))]
@@ -85,12 +63,12 @@ class _Case:
         self._changed = with_folders(map(_folded, self._names("changed")))
         self._seen = self._changed | with_folders(map(_folded, self._names("read")))
         self._shown = self._names("shown") | set(map(self._name, self._with_copies(prompts)))
-        times = (ledger.time_of("may_change") for ledger in self._ledgers)
+        times = (actions.time_of("may_change") for actions in self._logs)
         self._since = min((at for at in times if at is not None), default=math.inf)
         self._may_read = self._since < math.inf or bool(self._names("may_read"))
         self._used = self._may_read or bool(self._names("used"))
 
-    def hear(self, artifact: Artifact) -> Finding | None:
+    def finding(self, artifact: Artifact) -> Finding | None:
         given = artifact.path.strip().removeprefix("file://")
         if "://" in given or not given:
             return None  # not a file
@@ -150,7 +128,7 @@ class _Case:
 
     @cached_property
     def _moves(self) -> bool:
-        texts = (self._traffic, *(c.command for each in self._ledgers for c in each.commands()))
+        texts = (self._traffic, *(c.command for each in self._logs for c in each.commands()))
         return any(map(_MOVING.search, texts))
 
     def _is_new(self, path: Path) -> bool:
@@ -176,7 +154,7 @@ class _Case:
         )
 
     def _names(self, *kinds: Kind) -> set[str]:
-        return {name for ledger in self._ledgers for kind in kinds for name in ledger.names(kind)}
+        return {name for actions in self._logs for kind in kinds for name in actions.names(kind)}
 
     def _with_copies(self, paths: Sequence[Path]) -> list[Path]:
         """In a worktree, a path into the project also stands for the child's copy of the file."""

@@ -1,4 +1,4 @@
-"""The loop: ask the model, run its calls, repeat, then read its report.
+"""The loop: ask the model, run its calls, repeat until it has no more to call.
 
 What to do next is always read from the transcript, so a run can begin from any prefix of another.
 """
@@ -8,12 +8,9 @@ from contextlib import suppress
 import trio
 from attrs import evolve, frozen
 
-from aether_orchestra._agent.drafts import GO_ON, drafts, plea
-from aether_orchestra._agent.form import Form
-from aether_orchestra._agent.models import reporting_time
-from aether_orchestra._agent.report import REPORT_SCHEMA, BadReport
+from aether_orchestra._agent.report_format import ReportFormat
 from aether_orchestra._agent.toolbox import Toolbox, refusal
-from aether_orchestra._core.context import Context
+from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import Fault, LimitReached, ModelError
 from aether_orchestra._core.messages import (
     AssistantMessage,
@@ -29,12 +26,12 @@ from aether_orchestra._core.outcomes import (
     Failed,
     FailureReason,
     LimitReason,
-    Outcome,
-    Report,
     Stopped,
-    Succeeded,
 )
-from aether_orchestra.abc import Model
+from aether_orchestra._core.protocols import Model
+from aether_orchestra._core.transcript import GO_ON, report_request
+from aether_orchestra._models.turns import reporting_time
+from aether_orchestra._schema.report import REPORT_SCHEMA
 
 LAST_TURN = (
     "You have reached a limit, and this is your last turn. Call no tool. Reply with the JSON "
@@ -54,20 +51,25 @@ class Conversation:
     system: str
     model: Model
     toolbox: Toolbox
-    form: Form
-    context: Context
+    report_format: ReportFormat
+    context: ChildContext
 
-    async def run(self) -> Outcome:
+    async def run(self) -> Failed | Stopped | None:
+        """Go on until the model has closed with text, which is then for a wrapper to read."""
+        asked = report_request(self._messages)
         try:
-            if (asked := plea(self._messages)) is None:
+            if asked is None:
                 await self._work()
-            elif asked != "mend":
+            elif asked == "repair":
+                await self._repair()
+            else:
                 raise LimitReached(asked, f"It had reached a limit ({asked}) when interrupted")
-            return await self._report()
         except LimitReached as limit:
-            return Stopped(limit.reason, str(limit), await self._last_report(limit.reason))
+            await self._last_turn(limit.reason)
+            return Stopped(limit.reason, str(limit))
         except ModelError as error:
             return Failed(_REASONS.get(error.fault, "provider_error"), f"Agent error: {error}")
+        return None
 
     @property
     def _messages(self) -> tuple[Message, ...]:
@@ -78,7 +80,7 @@ class Conversation:
 
     async def _work(self) -> None:
         while True:
-            await self._append(*map(UserMessage, self.context.record.take_inbox()))
+            await self._append(*map(UserMessage, self.context.state.take_inbox()))
             match self._messages[-1]:
                 case AssistantMessage(stop="end"):
                     return
@@ -95,7 +97,7 @@ class Conversation:
             tools=self.toolbox.specs,
             may_call_tools=not closing,
             schema=schema,
-            data_schema=self.form.data_schema,
+            data_schema=self.report_format.data_schema,
         )
         response = await self.model.respond(request, self.context.emit)
         await self._append(evolve(response.message, stop=response.stop))
@@ -116,39 +118,25 @@ class Conversation:
                         nursery.start_soon(answer, index, call)
         await self.context.transcript.close_calls()
 
-    async def _answer_plea(self, schema: Json | None) -> None:
+    async def _answer_report_request(self, schema: Json | None) -> None:
         if isinstance(self._messages[-1], UserMessage):
             await self._turn(closing=True, schema=schema)
             await self.context.transcript.close_calls()
 
-    async def _report(self) -> Outcome:
-        while True:
-            limited = False
-            try:
-                await self._answer_plea(self.form.schema)
-            except LimitReached:
-                limited = True  # The work is finished; only its form goes unmended.
-            except ModelError as error:
-                if error.fault != "empty":
-                    raise
-            texts = drafts(self._messages)
-            prose = next((text for text in reversed(texts) if text.strip()), "")
-            self.context.record.settle_text(prose)
-            try:
-                return Succeeded(await self.form.read(prose))
-            except BadReport as problem:
-                if limited or len(texts) >= self.form.drafts:
-                    return self.form.give_up(prose, texts[0], problem)
-                complaint = f"That is not a valid report: {problem}. Send it again, as JSON alone."
-            await self._append(UserMessage(complaint, plea="mend"))
+    async def _repair(self) -> None:
+        try:
+            await self._answer_report_request(self.report_format.schema)
+        except ModelError as error:
+            if error.fault != "empty":
+                raise
 
-    async def _last_report(self, reason: LimitReason) -> Report | None:
-        """What a child that has hit a limit can still say of its work."""
-        if not self.context.record.usage.turns:
-            return None
-        if plea(self._messages) != reason:
-            await self._append(UserMessage(LAST_TURN, plea=reason))
+    async def _last_turn(self, reason: LimitReason) -> None:
+        """Have a child that hit a limit at work say what it still can of that work."""
+        asked = report_request(self._messages)
+        if asked == "repair" or not self.context.state.usage.turns:
+            return
+        if asked != reason:
+            await self._append(UserMessage(LAST_TURN, reason))
         with suppress(LimitReached, ModelError):
-            # The usual schema, whatever the form: unfinished work must not be made to invent data.
-            await self._answer_plea(REPORT_SCHEMA)
-        return await self.form.salvage(drafts(self._messages)[-1].strip())
+            # The usual schema: unfinished work must not be made to invent data.
+            await self._answer_report_request(REPORT_SCHEMA)

@@ -5,20 +5,20 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
-from aether_orchestra._core.context import Context
-from aether_orchestra._core.errors import ToolError, lone
+from aether_orchestra._core.calls import parse_arguments
+from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.events import ToolEnded, ToolStarted
-from aether_orchestra._core.messages import Json, Response, ToolCall, ToolResult
-from aether_orchestra._core.nesting import MAX_JSON_DEPTH, too_deep
-from aether_orchestra._core.text import well_formed
-from aether_orchestra.abc import Tool
+from aether_orchestra._core.messages import Response, ToolCall, ToolResult
+from aether_orchestra._core.protocols import ChildTool
+from aether_orchestra._util.groups import lone
+from aether_orchestra._util.text import well_formed
 
 logger = logging.getLogger("aether_orchestra")
 
 MAX_CALLS_PER_TURN = 256
 
 _EXCESS_CALL = f"Not run: a turn can make {MAX_CALLS_PER_TURN} calls."
-_DEEP_CALL = f"This call was not run: its arguments nest deeper than {MAX_JSON_DEPTH} levels."
 CUT_CALL = (
     "This call was not run: your reply reached the output limit before its arguments ended. "
     "Send the work in smaller pieces."
@@ -34,34 +34,16 @@ def refusal(response: Response, index: int) -> ToolResult | None:
     return None
 
 
-def parse_arguments(call: ToolCall) -> Json:
-    """The call's arguments. Broken JSON is never repaired: half a command is another command."""
-    try:
-        arguments = json.loads(call.arguments.strip() or "{}")
-    except RecursionError:
-        raise ToolError(_DEEP_CALL) from None
-    except ValueError as error:
-        raise ToolError(
-            f"This call was not run: its arguments are not valid JSON ({error}). "
-            "If your reply reached the output limit, send the work in smaller pieces."
-        ) from None
-    if not isinstance(arguments, dict):
-        raise ToolError("This call was not run: its arguments must be a JSON object.")
-    if too_deep(arguments):
-        raise ToolError(_DEEP_CALL)
-    return arguments
-
-
 class Toolbox:
     """A child's tools. What is not listed here cannot be called."""
 
-    def __init__(self, tools: Iterable[Tool], context: Context) -> None:
+    def __init__(self, tools: Iterable[ChildTool], context: ChildContext) -> None:
         self._tools = {tool.spec.name: tool for tool in tools}
         self._context = context
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
     async def answer(self, call: ToolCall) -> ToolResult:
-        secrets = self._context.record.secrets
+        secrets = self._context.state.secrets
         name, arguments = self._meant(call)
         self._context.emit(ToolStarted(name, call.id, arguments))
         try:
@@ -84,7 +66,7 @@ class Toolbox:
                 return name, well_formed(json.dumps(arguments, ensure_ascii=False))
         return call.name, call.arguments
 
-    def _find(self, name: str) -> Tool:
+    def _find(self, name: str) -> ChildTool:
         if name not in self._tools:
             offered = ", ".join(self._tools) or "none"
             raise ToolError(f"Tool {name!r} is not available to you. Your tools: {offered}.")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import sniffio
 import trio
 
-from aether_orchestra._core.errors import unwrapped
+from aether_orchestra._util.groups import unwrapped
 
 T = TypeVar("T")
 Main: TypeAlias = Callable[[], Coroutine[Any, Any, T]]

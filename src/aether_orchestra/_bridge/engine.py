@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import trio
 
-from aether_orchestra._bridge.home import LOOP
+from aether_orchestra._bridge.caller import LOOP
 from aether_orchestra._bridge.link import Link, outwait, signal
 from aether_orchestra._core.errors import UsageError
 

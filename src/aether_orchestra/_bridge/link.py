@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import trio
 
-from aether_orchestra._core.errors import UsageError, lone
+from aether_orchestra._core.errors import UsageError
+from aether_orchestra._util.groups import lone
 
 T = TypeVar("T")
 

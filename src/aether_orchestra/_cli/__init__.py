@@ -9,8 +9,8 @@ from aether_orchestra._cli.options import Group, command, json_option, say, say_
 from aether_orchestra._cli.run import resume, run
 from aether_orchestra._cli.show import show
 from aether_orchestra._cli.worker import worker
-from aether_orchestra._core.text import one_line
 from aether_orchestra._orchestra import project
+from aether_orchestra._util.text import one_line
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,7 +30,7 @@ def agents(root: str, as_json: bool) -> None:
     settings = project.load_project(root)
     for problem in settings.problems:
         say(str(problem), err=True)
-    found = project.invocable(settings)
+    found = settings.invocable
     if as_json:
         keys = ("name", "description", "model", "source")
         say_json([{key: getattr(agent, key) for key in keys} for agent in found])

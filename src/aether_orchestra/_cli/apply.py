@@ -6,9 +6,10 @@ import click
 import trio
 
 from aether_orchestra._cli.options import command, json_option, say, say_json
-from aether_orchestra._core.errors import UsageError, unwrapped
+from aether_orchestra._core.errors import UsageError
+from aether_orchestra._git.applying import apply_changes
 from aether_orchestra._orchestra.history import open_store
-from aether_orchestra._worktree.applying import apply_changes
+from aether_orchestra._util.groups import unwrapped
 
 
 @command

@@ -8,10 +8,10 @@ from textwrap import indent
 from typing import Literal, TypeAlias
 
 from aether_orchestra._cli.options import is_screen, say
-from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.events import Event, Notice, TextDelta, ToolEnded, TurnStarted
 from aether_orchestra._core.messages import Json
-from aether_orchestra._core.text import one_line
+from aether_orchestra._util.text import one_line
 
 _BAR_WIDTH = 20
 _MOST_LISTED = 5
@@ -20,7 +20,7 @@ _MOST_LISTED = 5
 Tone: TypeAlias = Literal["said", "seen", "good", "warning", "bad"]
 
 
-async def show_progress(batch: Batch, show: Callable[[str], None]) -> None:
+async def show_progress(batch: BatchState, show: Callable[[str], None]) -> None:
     last_bar = ""
     async with batch.watch() as events:
         async for event in events:

@@ -121,12 +121,12 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _keys_needed(folder: Path) -> list[str]:
-    from aether_orchestra.providers.catalog import PROVIDERS
+    from aether_orchestra._providers.catalog import PROVIDERS
 
     keys: set[str | None] = set()
     with suppress(SettingsError):
         settings = project.load_project(folder)
-        for agent in project.invocable(settings):
+        for agent in settings.invocable:
             for model in ",".join((agent.model, *agent.fallback_models)).split(","):
                 name = model.partition(":")[0]
                 own = getattr(settings.catalog.providers.get(name), "key_env", None)

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from aether_orchestra._cli.table import frame
 from aether_orchestra._cli.terminal import Terminal
-from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.batch_state import BatchState
 
 _FRAME_SECONDS = 0.2
 _REST_PER_WORK = 20  # so that a huge batch gets fewer frames, not less of the processor
@@ -27,7 +27,7 @@ _CLEAR_BELOW = "\x1b[J"
 _BEGIN, _END = "\x1b[?25l\x1b[?7l\r", "\x1b[?7h\x1b[?25h"
 
 
-async def show_table(batch: Batch, terminal: Terminal) -> None:
+async def show_table(batch: BatchState, terminal: Terminal) -> None:
     """Draw the batch until it ends, and leave its last state on the screen."""
     table = _Table(batch, terminal)
     terminal.make_way = table.erase
@@ -44,7 +44,7 @@ async def show_table(batch: Batch, terminal: Terminal) -> None:
 
 
 class _Table:
-    def __init__(self, batch: Batch, terminal: Terminal) -> None:
+    def __init__(self, batch: BatchState, terminal: Terminal) -> None:
         self._batch, self._terminal = batch, terminal
         self._console = Console(stderr=True, force_terminal=True)
         self._began = trio.current_time()

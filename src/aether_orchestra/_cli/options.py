@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import click
 
 from aether_orchestra._core.errors import OrchestraError
-from aether_orchestra._core.text import printable
+from aether_orchestra._util.text import printable
 
 INTERRUPTED = 130
 

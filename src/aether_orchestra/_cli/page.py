@@ -19,18 +19,18 @@ from attrs import frozen
 from aether_orchestra._cli.display import ending, facts, local_time, paragraphs, total_line
 from aether_orchestra._cli.figures import cost, duration, tokens
 from aether_orchestra._cli.transcript import Part, parts
-from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.messages import AssistantMessage, Json, ToolMessage
 from aether_orchestra._core.outcomes import Usage
-from aether_orchestra._core.text import one_line, printable
+from aether_orchestra._delegation.result import batch_result
 from aether_orchestra._journal.reading import StoredBatch, StoredChild
 from aether_orchestra._journal.restore import batch_of
-from aether_orchestra._spawn.result import batch_result
+from aether_orchestra._util.text import one_line, printable
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _FOLD_CHARS, _FOLD_LINES = 1200, 12
 _DEEPEST_INDENT = 4
-_JITTER_SECONDS = 1.0  # an entry is dated when it is written, a little after its tally
+_JITTER_SECONDS = 1.0  # an entry is dated when it is written, a little after its progress
 _TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
 
@@ -43,7 +43,7 @@ class _Span(NamedTuple):
 
 
 @frozen
-class _Child:
+class _PageChild:
     path: tuple[int, ...]
     stored: StoredChild
     item: Json
@@ -51,7 +51,7 @@ class _Child:
     spans: list[_Span]
 
 
-def page(stored: StoredBatch, batch: Batch, opened: str) -> Iterator[str]:
+def page(stored: StoredBatch, batch: BatchState, opened: str) -> Iterator[str]:
     """`stored` is whole, and `batch` is made from it. The child with the id `opened` is open."""
     origin = stored.created_at
     children = list(_children(stored, batch, (), origin))
@@ -71,7 +71,7 @@ def page(stored: StoredBatch, batch: Batch, opened: str) -> Iterator[str]:
 <body>
 <header>
 <h1>Batch {_text(stored.id[:8])}</h1>
-<p>{_text(total_line(batch_result(batch)))}</p>
+<p>{_text(total_line(batch_result(batch.handle)))}</p>
 <p class="seen">Started {local_time(origin)} {_text(f"{origin.astimezone():%Z}")}
 in {_text(str(stored.root))} · {_text(stored.id)}</p>
 """
@@ -89,15 +89,17 @@ def _text(text: str) -> str:
 
 
 def _children(
-    stored: StoredBatch, batch: Batch, above: tuple[int, ...], origin: datetime
-) -> Iterator[_Child]:
-    each = zip(stored.children, batch_result(batch)["results"], batch.snapshot(), strict=True)
+    stored: StoredBatch, batch: BatchState, above: tuple[int, ...], origin: datetime
+) -> Iterator[_PageChild]:
+    each = zip(
+        stored.children, batch_result(batch.handle)["results"], batch.snapshot(), strict=True
+    )
     for index, (child, item, state) in enumerate(each):
         spans = list(_spans(child, origin))
         if item["status"] == "running":
             since = spans[-1].end if spans else (stored.created_at - origin).total_seconds()
             spans.append(_Span("other", since, (datetime.now(UTC) - origin).total_seconds()))
-        yield _Child((*above, index), child, item, state.usage, spans)
+        yield _PageChild((*above, index), child, item, state.usage, spans)
         for nested in child.batches:
             yield from _children(nested, batch_of(nested), (*above, index), origin)
 
@@ -105,14 +107,14 @@ def _children(
 def _spans(child: StoredChild, origin: datetime) -> Iterator[_Span]:
     """Each entry ends a span. The child's own clock gives its length, so a pause is a gap."""
     before, unanswered, last_end = 0.0, 0, -math.inf
-    for line in child.lines:
+    for line in child.entries:
         kind = "tool" if unanswered else "other"
         for message in line.messages:
             if isinstance(message, AssistantMessage):
                 kind, unanswered = "model", len(message.calls)
             elif isinstance(message, ToolMessage):
                 unanswered -= 1
-        end, seconds = (line.at - origin).total_seconds(), line.tally.usage.seconds
+        end, seconds = (line.at - origin).total_seconds(), line.progress.usage.seconds
         start = end - max(0.0, seconds - before)
         if start < last_end + _JITTER_SECONDS:
             start = min(last_end, end)
@@ -120,11 +122,11 @@ def _spans(child: StoredChild, origin: datetime) -> Iterator[_Span]:
         before, last_end = seconds, end
 
 
-def _is_clean(child: _Child) -> bool:
+def _is_clean(child: _PageChild) -> bool:
     return child.item["reason"] == "done" and not child.item["evidence"]["unsupportedClaims"]
 
 
-def _controls(children: list[_Child]) -> str:
+def _controls(children: list[_PageChild]) -> str:
     counts = Counter(child.item["reason"] or "running" for child in children)
     nested = sum(len(child.path) > 1 for child in children)
     said = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
@@ -151,7 +153,7 @@ def _heading(length: float) -> str:
     return f'<div class="row head">{names}<svg>{ticks}</svg>{cells}</div>\n'
 
 
-def _child(child: _Child, length: float, origin: datetime, opened: bool) -> Iterator[str]:
+def _child(child: _PageChild, length: float, origin: datetime, opened: bool) -> Iterator[str]:
     item, usage, depth = child.item, child.usage, len(child.path) - 1
     bars = "".join(
         f'<rect class="{kind}" x="{start / length:.2%}" width="{(end - start) / length:.2%}" '
@@ -177,7 +179,7 @@ def _child(child: _Child, length: float, origin: datetime, opened: bool) -> Iter
         f'<p class="seen">{_text(facts(item))}</p>\n'
     )
     yield from (f'<p class="text {tone}">{_text(text)}</p>\n' for tone, text in paragraphs(item))
-    if transcript := [_part(part, origin) for part in parts(child.stored.lines)]:
+    if transcript := [_part(part, origin) for part in parts(child.stored.entries)]:
         yield "<h3>Transcript</h3>\n"
         if child.stored.job.resume:
             command = f"aether-orchestra show {_text(item['childId'])}"

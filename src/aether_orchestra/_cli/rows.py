@@ -1,6 +1,6 @@
 """The children of a running batch as rows, and which of them get a place on a small screen.
 
-Everything is read from the batch's records, as a watcher loses events. The work for a child
+Everything is read from the batch's state, as a watcher loses events. The work for a child
 that is not shown is a few additions.
 """
 
@@ -12,10 +12,10 @@ from itertools import chain, islice
 
 from attrs import frozen
 
-from aether_orchestra._core.batch import Batch, Slot
+from aether_orchestra._core.batch_state import BatchState, Slot
 from aether_orchestra._core.events import ToolStarted
 from aether_orchestra._core.outcomes import Failed, Succeeded, Usage
-from aether_orchestra._core.text import one_line
+from aether_orchestra._util.text import one_line
 
 STATES = ("running", "waiting", "done", "failed", "stopped")
 _BAR_WIDTH = 10
@@ -36,7 +36,7 @@ class Row:
 
 
 @frozen
-class View:
+class TableView:
     """`counts` and `hidden` are by state, and cover nested children too."""
 
     rows: list[Row]
@@ -45,16 +45,16 @@ class View:
     usage: Usage
 
 
-def view_of(batch: Batch, room: int) -> View:
+def view_of(batch: BatchState, room: int) -> TableView:
     """At most `room` rows, in input order, or one fewer if some children are left out."""
-    slots = list(_walk(batch._slots.values()))
+    slots = list(_walk(batch.slots))
     states = list(map(_state, slots))
     places: Iterable[int] = range(len(slots))
     if len(slots) > room:
         places = sorted(_choose(slots, states, room - 1))
     rows = [_row(slots[place], states[place]) for place in places]
     counts = Counter(states)
-    return View(rows, counts, counts - Counter(row.state for row in rows), _total(batch))
+    return TableView(rows, counts, counts - Counter(row.state for row in rows), _total(batch))
 
 
 def _walk(slots: Iterable[Slot]) -> Iterator[Slot]:
@@ -66,8 +66,8 @@ def _walk(slots: Iterable[Slot]) -> Iterator[Slot]:
 
 def _state(slot: Slot) -> str:
     if (outcome := slot.outcome) is None:
-        record = slot.record
-        return "running" if record.requests or record.calls or record.notice else "waiting"
+        child = slot.child
+        return "running" if child.requests or child.calls or child.notice else "waiting"
     if isinstance(outcome, Succeeded):
         return "done"
     return "failed" if isinstance(outcome, Failed) else "stopped"
@@ -83,7 +83,7 @@ def _choose(slots: list[Slot], states: list[str], room: int) -> set[int]:
     trouble = by_state["failed"] + by_state["stopped"]
     rest = (by_state[state] for state in ("waiting", "done", "cancelled"))
     wanted = chain(trouble[: room // 3], by_state["running"], trouble, *rest)
-    parents = {slot.record.child_id: place for place, slot in enumerate(slots) if slot.nested}
+    parents = {slot.child.child_id: place for place, slot in enumerate(slots) if slot.nested}
     chosen: set[int] = set()
     for place in islice(wanted, max(room, 0) * 4):
         family = {place}
@@ -94,8 +94,8 @@ def _choose(slots: list[Slot], states: list[str], room: int) -> set[int]:
     return chosen
 
 
-def _total(batch: Batch) -> Usage:
-    usages = [_usage(slot) for slot in batch._slots.values()]
+def _total(batch: BatchState) -> Usage:
+    usages = [_usage(slot) for slot in batch.slots]
 
     def add(values: list[float | None]) -> float | None:
         return None if None in values else sum(filter(None, values))
@@ -111,7 +111,7 @@ def _total(batch: Batch) -> Usage:
 
 
 def _usage(slot: Slot) -> Usage:
-    return slot.outcome.usage if slot.outcome else slot.record.total_usage()
+    return slot.outcome.usage if slot.outcome else slot.child.total_usage()
 
 
 def _row(slot: Slot, state: str) -> Row:
@@ -124,24 +124,24 @@ def _row(slot: Slot, state: str) -> Row:
         label=outcome.reason if outcome and state == "stopped" else state,
         doing=one_line(_doing(slot, state), 300),
         usage=_usage(slot),
-        seconds=outcome.usage.seconds if outcome else slot.record.seconds,
+        seconds=outcome.usage.seconds if outcome else slot.child.seconds,
     )
 
 
 def _doing(slot: Slot, state: str) -> str:
-    record, outcome = slot.record, slot.outcome
+    child, outcome = slot.child, slot.outcome
     if isinstance(outcome, Succeeded):
         return "UNSUPPORTED: " * bool(outcome.evidence.unsupported_claims) + outcome.report.summary
     if outcome is not None:
         return outcome.error
-    if notice := record.notice:
+    if notice := child.notice:
         if notice.fraction is None:
             return notice.message
         share = min(1.0, max(0.0, notice.fraction))
         return f"[{'#' * int(share * _BAR_WIDTH):.<{_BAR_WIDTH}}] {share:.0%} {notice.message}"
-    if calls := list(record.calls.values()):
+    if calls := list(child.calls.values()):
         return f"({len(calls)} calls) " * (len(calls) > 1) + _call(calls[0])
-    return "asking the model" if state == "running" else record.secrets.hide(slot.job.prompt)
+    return "asking the model" if state == "running" else child.secrets.hide(slot.job.prompt)
 
 
 def _call(call: ToolStarted) -> str:

@@ -7,15 +7,16 @@ import click
 import trio
 from attrs import evolve
 
-from aether_orchestra._cli.hosting import host
+from aether_orchestra._cli.foreground import run_in_foreground
 from aether_orchestra._cli.options import command, json_option, model_option, say
-from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.outcomes import Job
-from aether_orchestra._orchestra import Orchestra
+from aether_orchestra._delegation.arguments import SpawnRequest, parse_spawn
+from aether_orchestra._delegation.jobs import check_options
 from aether_orchestra._orchestra.history import open_history
+from aether_orchestra._orchestra.runtime import Runtime
 from aether_orchestra._settings import MAX_JSON_BYTES, parse_json
-from aether_orchestra._spawn.arguments import SpawnRequest, parse_spawn
 
 
 @command
@@ -49,12 +50,12 @@ def run(
     request = SpawnRequest(()) if file is None else _read(file)
     request = evolve(request, jobs=(*request.jobs, *(Job(*pair) for pair in pairs)))
 
-    async def begin(orchestra: Orchestra) -> Batch:
-        batch = await orchestra.start(request.jobs, **request.options)
+    async def begin(runtime: Runtime) -> BatchState:
+        batch = await runtime.batches.start(request.jobs, check_options(**request.options), None)
         say(f"batch {batch.id}", err=True)
         return batch
 
-    raise click.exceptions.Exit(trio.run(host, begin, root, model, as_json))
+    raise click.exceptions.Exit(trio.run(run_in_foreground, begin, root, model, as_json))
 
 
 def _read(file: BinaryIO) -> SpawnRequest:
@@ -84,9 +85,9 @@ async def _resume(root: str, key: str, model: str | None, as_json: bool) -> int:
         key = await journal.complete(key)
         model = model or (await journal.batch(key)).model
 
-    async def begin(orchestra: Orchestra) -> Batch:
-        batch = await orchestra.resume(key)
+    async def begin(runtime: Runtime) -> BatchState:
+        batch = await runtime.batches.resume(key, None)
         say(f"batch {batch.id}" + (" has nothing to resume" if batch.done else ""), err=True)
         return batch
 
-    return await host(begin, root, model, as_json)
+    return await run_in_foreground(begin, root, model, as_json)

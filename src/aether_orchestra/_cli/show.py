@@ -14,12 +14,12 @@ from aether_orchestra._cli.page import page
 from aether_orchestra._cli.transcript import parts
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.messages import Json
+from aether_orchestra._delegation.result import batch_result
+from aether_orchestra._git.applying import recall_changes
 from aether_orchestra._journal import SqliteJournal
-from aether_orchestra._journal.reading import Line
+from aether_orchestra._journal.reading import StoredEntry
 from aether_orchestra._journal.restore import batch_of
 from aether_orchestra._orchestra.history import open_history, open_store
-from aether_orchestra._spawn.result import batch_result
-from aether_orchestra._worktree.applying import recall_changes
 
 
 @command
@@ -78,7 +78,7 @@ async def _show(root: str, key: str, transcripts: bool, as_json: bool) -> None:
         stored = await journal.batch(key)
         batch = batch_of(stored)
         await recall_changes(open_store(), batch)
-        result = batch_result(batch)
+        result = batch_result(batch.handle)
         if as_json:
             say_json(result)
             return
@@ -103,17 +103,17 @@ async def _show_child(
     """A child, and beneath it those that it spawned in this batch, or in any."""
     say(indent(child_text(item, details=True), margin))
     if transcripts:
-        for paragraph in _transcript(await journal.lines(item["childId"])):
+        for paragraph in _transcript(await journal.entries(item["childId"])):
             say(indent(paragraph, margin + "  "))
         say("")
     for nested in await journal.spawned(item["childId"], batch_id):
-        for inner in batch_result(batch_of(nested))["results"]:
+        for inner in batch_result(batch_of(nested).handle)["results"]:
             inner["taskId"] = f"{item['taskId']}/{inner['taskId']}"
             await _show_child(journal, inner, nested.id, margin + "    ", transcripts)
 
 
-def _transcript(lines: tuple[Line, ...]) -> Iterator[str]:
-    for part in parts(lines):
+def _transcript(entries: tuple[StoredEntry, ...]) -> Iterator[str]:
+    for part in parts(entries):
         text = part.text + "".join(f"\n[{image.media_type}]" for image in part.images)
         # Every line of the text is marked, so that none can pass for a heading.
         yield f"{local_time(part.at)} {part.title}\n{indent(text.rstrip(), '| ', lambda _: True)}"

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from aether_orchestra._cli.display import ending, paragraphs
 from aether_orchestra._core.messages import Json
-from aether_orchestra._core.text import one_line, printable
+from aether_orchestra._util.text import one_line, printable
 
 _TONES = {"said": "", "seen": "dim", "good": "green", "warning": "yellow", "bad": "red"}
 _STATUSES = {"success": "green", "error": "red"}

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from aether_orchestra._cli.figures import cost, duration, tokens
 from aether_orchestra._cli.rows import STATES, Row, view_of
-from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.batch_state import BatchState
 
 _COLOURS = dict(zip(STATES, ("cyan", "dim", "green", "red", "yellow"), strict=True))
 _FIGURES = {"turns": 5, "tokens": 6, "cost": 7, "time": 6}
@@ -17,7 +17,7 @@ _WIDEST = 160
 _GAP = "  "
 
 
-def frame(batch: Batch, seconds: float, width: int, height: int) -> list[Text]:
+def frame(batch: BatchState, seconds: float, width: int, height: int) -> list[Text]:
     """At most `height` lines, none wider than `width`."""
     width = min(width, _WIDEST)
     view = view_of(batch, height - 2)

@@ -10,9 +10,9 @@ import click
 import trio
 
 from aether_orchestra._cli.options import say
-from aether_orchestra._core.blanks import Blank, blanks_of
 from aether_orchestra._core.questions import Answer, Question
-from aether_orchestra._core.text import one_line
+from aether_orchestra._schema.forms import FormField, form_fields
+from aether_orchestra._util.text import one_line
 
 # So that a reply meant for a withdrawn question does not land on the next one.
 _SETTLE_SECONDS = 1.0
@@ -95,57 +95,57 @@ def _open_keyboard() -> trio.lowlevel.FdStream | None:
 async def _converse(keyboard: trio.abc.ReceiveStream, question: Question) -> Answer | None:
     who = one_line(f"{question.task_id} {question.agent_name}")
     try:
-        blanks = blanks_of(question.schema)
+        fields = form_fields(question.schema)
     except ValueError as error:  # an external server can send any schema
         say(f"{who} has a question whose form cannot be shown: {error}", err=True)
         return None
     say(f"\n{who} asks (Ctrl-D dismisses):\n{question.message}\n", err=True)
-    if not blanks:
-        agreed = await _fill(keyboard, Blank("answer", "boolean", True, {}, {}))
+    if not fields:
+        agreed = await _fill(keyboard, FormField("answer", "boolean", True, {}, {}))
         return Answer("accept" if agreed else "decline")
-    values = {blank.name: await _fill(keyboard, blank) for blank in blanks}
+    values = {field.name: await _fill(keyboard, field) for field in fields}
     return Answer("accept", {name: value for name, value in values.items() if value is not None})
 
 
-async def _fill(keyboard: trio.abc.ReceiveStream, blank: Blank) -> Any:
-    if about := blank.schema.get("description"):
+async def _fill(keyboard: trio.abc.ReceiveStream, field: FormField) -> Any:
+    if about := field.schema.get("description"):
         say(str(about), err=True)
     while True:
-        click.echo(_prompt(blank), err=True, nl=False)
+        click.echo(_prompt(field), err=True, nl=False)
         text = await _read_line(keyboard)
-        value = _parse(blank, text) if text else blank.schema.get("default")
-        if (flaw := blank.flaw(value)) is None:
+        value = _parse(field, text) if text else field.schema.get("default")
+        if (error := field.error(value)) is None:
             return value
-        say(f"That {flaw}.", err=True)
+        say(f"That {error}.", err=True)
 
 
-def _prompt(blank: Blank) -> str:
-    choices = (v if v == label else f"{v} = {label}" for v, label in blank.choices.items())
-    hints = ["yes/no" if blank.kind == "boolean" else "/".join(choices)]
-    if blank.kind == "array":
+def _prompt(field: FormField) -> str:
+    choices = (v if v == label else f"{v} = {label}" for v, label in field.choices.items())
+    hints = ["yes/no" if field.kind == "boolean" else "/".join(choices)]
+    if field.kind == "array":
         hints.append("commas between")
-    if "default" in blank.schema:
-        hints.append(f"default {blank.schema['default']}")
-    elif not blank.required:
+    if "default" in field.schema:
+        hints.append(f"default {field.schema['default']}")
+    elif not field.required:
         hints.append("optional")
     hint = "; ".join(filter(None, hints))
-    label = blank.schema.get("title") or blank.name
+    label = field.schema.get("title") or field.name
     return one_line(f"{label} [{hint}]:" if hint else f"{label}:", 4000) + " "
 
 
-def _parse(blank: Blank, text: str) -> Any:
-    """The value that `text` spells, or else the text, for `Blank.flaw` to refuse."""
+def _parse(field: FormField, text: str) -> Any:
+    """The value that `text` spells, or else the text, for `FormField.error` to refuse."""
 
     def choice(word: str) -> str:
-        same = (value for value in blank.choices if value.casefold() == word.casefold())
-        return word if word in blank.choices else next(same, word)
+        same = (value for value in field.choices if value.casefold() == word.casefold())
+        return word if word in field.choices else next(same, word)
 
-    if blank.kind == "boolean":
+    if field.kind == "boolean":
         return _YES_OR_NO.get(text.lower(), text)
-    if blank.kind == "array":
-        words = [text] if choice(text) in blank.choices else text.split(",")
+    if field.kind == "array":
+        words = [text] if choice(text) in field.choices else text.split(",")
         return [choice(word.strip()) for word in words]
-    if blank.kind in ("integer", "number"):
+    if field.kind in ("integer", "number"):
         for number in (int, float):
             with suppress(ValueError):
                 return number(text)

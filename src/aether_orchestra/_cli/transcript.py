@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from aether_orchestra._core.messages import AssistantMessage, Image, ToolMessage, UserMessage
-from aether_orchestra._core.text import one_line
-from aether_orchestra._journal.reading import Line
+from aether_orchestra._journal.reading import StoredEntry
+from aether_orchestra._util.text import one_line
 
 
 class Part(NamedTuple):
@@ -17,9 +17,9 @@ class Part(NamedTuple):
     images: tuple[Image, ...] = ()
 
 
-def parts(lines: tuple[Line, ...]) -> Iterator[Part]:
+def parts(entries: tuple[StoredEntry, ...]) -> Iterator[Part]:
     names: dict[str, str] = {}
-    for line in lines:
+    for line in entries:
         for message in line.messages:
             match message:
                 case UserMessage(text):

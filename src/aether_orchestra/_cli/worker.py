@@ -8,12 +8,14 @@ import click
 import trio
 
 from aether_orchestra._cli.options import command, model_option, say
-from aether_orchestra._core.errors import OrchestraError, SettingsError, first, unwrapped
-from aether_orchestra._core.stage import Stage
-from aether_orchestra._orchestra import open_orchestra
-from aether_orchestra._orchestra.keys import part_keys
+from aether_orchestra._core.environment import BatchEnvironment
+from aether_orchestra._core.errors import OrchestraError, SettingsError
+from aether_orchestra._orchestra.keys import split_keys
+from aether_orchestra._orchestra.runtime import open_runtime
+from aether_orchestra._program.agents import Program
+from aether_orchestra._providers.catalog import key_variables
 from aether_orchestra._settings.definitions import Settings
-from aether_orchestra.providers import key_variables
+from aether_orchestra._util.groups import first, unwrapped
 
 
 class _Log(logging.Handler):
@@ -43,35 +45,35 @@ def worker(root: str, model: str | None, slots: int) -> None:
 
 
 async def _work(root: str, model: str | None, slots: int) -> None:
-    from aether_orchestra.temporal.messages import Unavailable
-    from aether_orchestra.temporal.runner import require_sdk
-    from aether_orchestra.temporal.visit import House
+    from aether_orchestra._runners.temporal.messages import Unavailable
+    from aether_orchestra._runners.temporal.runner import require_sdk
+    from aether_orchestra._runners.temporal.worker_attempt import WorkerConfig
 
-    async with open_orchestra(root, model=model) as orchestra, trio.open_nursery() as nursery:
-        for problem in orchestra.problems:
+    async with open_runtime(root, Program(model=model)) as runtime, trio.open_nursery() as nursery:
+        for problem in runtime.reloader.problems:
             say(str(problem), err=True)
-        editions, settings, environ = orchestra._editions, orchestra._settings, dict(os.environ)
+        reloader, settings, environ = runtime.reloader, runtime.settings, dict(os.environ)
         if settings.temporal is None:
             where = settings.root / ".aether" / "orchestra.json"
             raise SettingsError(f'a worker needs a valid "temporal" key in {where}')
 
         async def latest() -> Settings:
-            await orchestra.refresh()
-            return orchestra._settings
+            await reloader.refresh()
+            return runtime.settings
 
-        def build(under: Settings, owner: trio.Nursery) -> Stage:
-            # Succeeding, so that all children share the worker's own caps on concurrency.
-            return editions.build(under, owner).succeeding(editions.current.stage)
+        def build(under: Settings, owner: trio.Nursery) -> BatchEnvironment:
+            # As after a reload, so that all children share the worker's own caps on concurrency.
+            return reloader.build(under, owner).after_reload(reloader.current.environment)
 
         stop = trio.Event()
         await nursery.start(_stop_on_signal, stop)
         try:
             require_sdk()
-            from aether_orchestra.temporal.worker import serve
+            from aether_orchestra._runners.temporal.worker import serve
 
-            public = part_keys(settings, environ, key_variables(settings.catalog))
-            house = House(settings=latest, build=build, model=model)
-            await serve(house, settings, environ, public, slots, stop)
+            public = split_keys(settings, environ, key_variables(settings.catalog))
+            config = WorkerConfig(settings=latest, build=build, model=model)
+            await serve(config, settings, environ, public, slots, stop)
         except* Unavailable as group:
             raise OrchestraError(str(first(group))) from None
         nursery.cancel_scope.cancel()

@@ -1,1 +1,1 @@
-"""Batches, children and their values. No I/O: this depends on trio and attrs alone."""
+"""The batch, its limits, its budget and its outcomes. No I/O. Start at `batch_run`."""

@@ -1,7 +1,7 @@
 """Token and dollar budgets that concurrent children cannot overshoot.
 
-- A child has one purse. What it holds covers its request in flight and its last report.
-- In every budget above a purse, spent plus held never exceeds the cap. Checking and holding
+- A child has one reservation. What it holds covers its request in flight and its last report.
+- In every budget above a reservation, spent plus held never exceeds the cap. Checking and holding
   happen with no await between them.
 - A request that only others' holds keep out waits. It is refused when it could not fit even
   alone, or when every holder waits, so that what is left is all promised to reports.
@@ -33,7 +33,7 @@ class Amount(NamedTuple):
 
 
 @frozen
-class Quote:
+class CostEstimate:
     """A request's worst case: `fixed`, plus `each` for from `least` to `most` output tokens."""
 
     fixed: Amount
@@ -53,12 +53,14 @@ class Budget:
     def charge(self, amount: Amount) -> None:
         self.spent = self.spent.plus(amount)
 
-    def output_room(self, quote: Quote, taken: Amount, share: float = 1) -> tuple[float, str]:
+    def output_room(
+        self, estimate: CostEstimate, taken: Amount, share: float = 1
+    ) -> tuple[float, str]:
         """The output tokens that fit beside `taken` in a share of what is left, and the limit."""
         least = math.inf, ""
         for i, cap, name in self._caps:
-            left = int((cap - self.spent[i]) * share) - taken[i] - quote.fixed[i]
-            room = left // quote.each[i] if quote.each[i] else math.inf if left >= 0 else -1
+            left = int((cap - self.spent[i]) * share) - taken[i] - estimate.fixed[i]
+            room = left // estimate.each[i] if estimate.each[i] else math.inf if left >= 0 else -1
             least = min(least, (room, name))
         return least
 
@@ -74,9 +76,9 @@ class Budget:
 
 
 @define(eq=False)
-class _Ask:
-    purse: "Purse"
-    quote: Quote
+class _Request:
+    reservation: "Reservation"
+    estimate: CostEstimate
     answered: trio.Event = field(factory=trio.Event)
     output_tokens: int | None = None
     limit: str = ""
@@ -84,47 +86,51 @@ class _Ask:
     def room(self, *, alone: bool = False, share: float = 1) -> int:
         rooms = [
             budget.output_room(
-                self.quote, Amount() if alone else budget.held.plus(self.purse.held, -1), share
+                self.estimate,
+                Amount() if alone else budget.held.plus(self.reservation.held, -1),
+                share,
             )
-            for budget in self.purse.budgets
+            for budget in self.reservation.budgets
         ]
         room, self.limit = min(rooms)
-        return int(min(room, self.quote.most))
+        return int(min(room, self.estimate.most))
 
 
-class Teller:
-    """Serves the purses of one tree of budgets in order, children with work begun first."""
+class BudgetQueue:
+    """Serves the reservations of one tree of budgets in order, children with work begun first."""
 
     def __init__(self) -> None:
-        self.begun: deque[_Ask] = deque()
-        self.new: deque[_Ask] = deque()
-        self.busy: set[Purse] = set()  # holders that will go on without the teller's help
+        self.begun: deque[_Request] = deque()
+        self.new: deque[_Request] = deque()
+        self.busy: set[Reservation] = set()  # holders that will go on without the queue's help
 
     def serve(self) -> None:
         while queue := self.begun or self.new:
-            ask = queue[0]
-            wanted = ask.room(alone=True)
+            request = queue[0]
+            wanted = request.room(alone=True)
             # Newcomers leave half free, or their reports' holds would choke those under way.
             share = 1 if queue is self.begun else 0.5
-            if wanted >= ask.quote.least and ask.room(share=share) < wanted:
+            if wanted >= request.estimate.least and request.room(share=share) < wanted:
                 if self.busy:
                     return
-                ask = next((a for a in self.begun if a.room() >= a.quote.least), ask)
-            queue.remove(ask)
-            if (granted := ask.room()) >= ask.quote.least:
-                ask.output_tokens = granted
-                ask.purse.hold(ask.quote.fixed.plus(ask.quote.each, granted))
-            ask.answered.set()
-            ask.purse.review(asking=False)
+                request = next((a for a in self.begun if a.room() >= a.estimate.least), request)
+            queue.remove(request)
+            if (granted := request.room()) >= request.estimate.least:
+                request.output_tokens = granted
+                request.reservation.hold(
+                    request.estimate.fixed.plus(request.estimate.each, granted)
+                )
+            request.answered.set()
+            request.reservation.review(asking=False)
 
 
-class Purse:
+class Reservation:
     """One child's claim on the budgets above it."""
 
-    def __init__(self, budgets: tuple[Budget, ...], teller: Teller) -> None:
+    def __init__(self, budgets: tuple[Budget, ...], budget_queue: BudgetQueue) -> None:
         self.budgets = budgets
         self.held = Amount()
-        self._teller = teller
+        self._budget_queue = budget_queue
         self._asking = False
         self._idle = 0
 
@@ -133,7 +139,9 @@ class Purse:
         return any(budget.limits.max_cost_usd is not None for budget in self.budgets)
 
     async def reserve(
-        self, quote: Quote, waiting: Callable[[], AbstractContextManager[None]] = nullcontext
+        self,
+        estimate: CostEstimate,
+        waiting: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> int:
         """Hold a request's worst case in place of the present hold; return its output cap.
 
@@ -141,23 +149,23 @@ class Purse:
         Any wait happens inside `waiting()`.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        ask = _Ask(self, quote)
-        queue = self._teller.begun if any(self.held) else self._teller.new
-        queue.append(ask)
+        request = _Request(self, estimate)
+        queue = self._budget_queue.begun if any(self.held) else self._budget_queue.new
+        queue.append(request)
         self.review(asking=True)
-        self._teller.serve()
+        self._budget_queue.serve()
         try:
-            if not ask.answered.is_set():
+            if not request.answered.is_set():
                 with waiting():
-                    await ask.answered.wait()
+                    await request.answered.wait()
         finally:
-            if not ask.answered.is_set():
-                queue.remove(ask)
+            if not request.answered.is_set():
+                queue.remove(request)
                 self.review(asking=False)
-                self._teller.serve()
-        if ask.output_tokens is None:
-            raise LimitReached("budget", f"The budget of {ask.limit} cannot cover another turn")
-        return ask.output_tokens
+                self._budget_queue.serve()
+        if request.output_tokens is None:
+            raise LimitReached("budget", f"The budget of {request.limit} cannot cover another turn")
+        return request.output_tokens
 
     def settle(self, spent: Amount, keep: Amount) -> None:
         """Pay from the hold, keep as much of the rest as `keep`, and free the remainder."""
@@ -167,7 +175,7 @@ class Purse:
         tokens, picos = min(rest.tokens, keep.tokens), min(rest.picos, keep.picos)
         self.hold(Amount(max(0, tokens), max(0, picos)))
         self.review(asking=self._asking)
-        self._teller.serve()
+        self._budget_queue.serve()
 
     def close(self) -> None:
         self.settle(Amount(), Amount())
@@ -177,7 +185,7 @@ class Purse:
         """Mark a wait for descendants, who must not in turn wait for this hold to be freed."""
         self._idle += 1
         self.review(asking=self._asking)
-        self._teller.serve()
+        self._budget_queue.serve()
         try:
             yield
         finally:
@@ -193,6 +201,6 @@ class Purse:
     def review(self, *, asking: bool) -> None:
         self._asking = asking
         if any(self.held) and not asking and not self._idle:
-            self._teller.busy.add(self)
+            self._budget_queue.busy.add(self)
         else:
-            self._teller.busy.discard(self)
+            self._budget_queue.busy.discard(self)

@@ -1,29 +1,33 @@
 """What a running child knows of itself, and can ask of the runtime."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    nullcontext,
+)
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import trio
 from attrs import evolve, frozen
 
-from aether_orchestra._core.budget import Purse
+from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.batch_state import BatchState
+from aether_orchestra._core.budget import Reservation
+from aether_orchestra._core.child import ChildState
 from aether_orchestra._core.errors import Unanswered
 from aether_orchestra._core.events import Emit, Event, Notice
-from aether_orchestra._core.journal import Terms
+from aether_orchestra._core.journal import BatchOptions
 from aether_orchestra._core.limits import Limits
-from aether_orchestra._core.messages import Json
+from aether_orchestra._core.messages import Json, UserMessage
 from aether_orchestra._core.outcomes import Job
 from aether_orchestra._core.questions import ANSWER_SECONDS, Answer, OnQuestion, Question
-from aether_orchestra._core.record import Record
 from aether_orchestra._core.step import Step
-from aether_orchestra._core.text import well_formed
 from aether_orchestra._core.timer import Timer
 from aether_orchestra._core.transcript import Transcript
-
-if TYPE_CHECKING:
-    from aether_orchestra._core.batch import Batch
+from aether_orchestra._util.text import well_formed
 
 
 class Confinement(Protocol):
@@ -35,43 +39,59 @@ class Confinement(Protocol):
 
 
 @frozen(kw_only=True)
-class Context:
-    """A child's place in its batch. Runners and tools get one with every call."""
+class ChildContext:
+    """A child's place in its batch. Runners and tools get one with every call.
+
+    Its first prompt goes between `shared_text`, the batch's context, and `notes`, which say what
+    the runner's wrappers have arranged for it.
+    """
 
     batch_id: str
     task_id: str
     depth: int
     directory: Path
     limits: Limits
-    record: Record
+    state: ChildState
     transcript: Transcript
     timer: Timer
-    purse: Purse | None
+    reservation: Reservation | None
     _permits: tuple[trio.Semaphore, ...]
     _publish: Emit
-    _spawn: Callable[["Context", Sequence[Job], Terms], Awaitable["Batch"]]
+    _spawn: Callable[["ChildContext", Sequence[Job], BatchOptions], Awaitable[BatchState]]
     _on_question: OnQuestion | None
     sandbox: Confinement | None = None
+    shared_text: str = ""
+    notes: tuple[str, ...] = ()
     _step: Step | None = None
 
     @property
     def child_id(self) -> str:
-        return self.record.child_id
+        return self.state.child_id
 
     @property
     def agent_name(self) -> str:
-        return self.record.agent_name
+        return self.state.agent_name
+
+    def with_note(self, note: str) -> "ChildContext":
+        return evolve(self, notes=(*self.notes, note))
+
+    def opening(self, prompt: str, *then: str) -> UserMessage:
+        return UserMessage("\n\n".join((prompt, *self.notes, *then)), shared=self.shared_text)
+
+    async def begin(self, prompt: UserMessage) -> None:
+        """Start work, or go on with it. A runner calls this before anything else."""
+        self.state.actions.begin(self.transcript.messages)
+        await self.transcript.begin(prompt)
 
     def emit(self, event: Event) -> None:
         """Tell the batch's watchers. This never blocks."""
-        event = self.record.secrets.hide(event)
-        self.record.note(event)
+        event = self.state.secrets.hide(event)
+        self.state.note(event)
         self._publish(event)
 
     def warn(self, message: str) -> None:
         """Add a warning to the child's result, once."""
-        if (message := well_formed(message)) not in self.record.warnings:
-            self.record.warnings.append(message)
+        self.state.warn(message)
 
     def confined(self, argv: Sequence[str], cwd: Path) -> Sequence[str]:
         """The command line that runs `argv` in `cwd`, inside the child's sandbox if it has one."""
@@ -82,7 +102,7 @@ class Context:
         return self.timer.waiting()
 
     @asynccontextmanager
-    async def step(self, *others: trio.Semaphore) -> AsyncIterator["Context"]:
+    async def step(self, *others: trio.Semaphore) -> AsyncIterator["ChildContext"]:
         """Hold one of the `max_concurrency` permits, for one model request or tool call.
 
         Inside, use the context that this gives: its `spawn` and `ask` put the permit aside.
@@ -98,7 +118,7 @@ class Context:
 
     async def spawn(
         self, jobs: Sequence[Job], *, limits: Limits | None = None, context: str | None = None
-    ) -> "Batch":
+    ) -> Batch:
         """Run a batch inside this child's scope, limits and budget; return it once it has ended.
 
         Raises `UsageError` if it would go past `max_depth` or `max_children`.
@@ -106,7 +126,8 @@ class Context:
         if self.sandbox:  # On the job, so that it is journalled and holds for follow-ups too.
             jobs = [evolve(job, sandbox=True) for job in jobs]
         async with self._aside():
-            return await self._spawn(self, jobs, Terms(limits=limits or Limits(), context=context))
+            options = BatchOptions(limits=limits or Limits(), context=context)
+            return (await self._spawn(self, jobs, options)).handle
 
     async def ask(self, message: str, schema: Json | None = None) -> Answer:
         """Put a question to a person, off the child's clock. Raises `Unanswered` if none answers.
@@ -124,7 +145,7 @@ class Context:
             )
             async with self.awaiting_person():
                 with trio.move_on_after(ANSWER_SECONDS) as patience:
-                    answer = await self._on_question(self.record.secrets.hide(question))
+                    answer = await self._on_question(self.state.secrets.hide(question))
             if patience.cancelled_caught:
                 raise Unanswered(f"nobody answered within {ANSWER_SECONDS // 60} minutes")
         if answer is None:
@@ -140,11 +161,15 @@ class Context:
         async with self._aside():
             with self.waiting():
                 yield
-        self.record.notice = None
+        self.state.clear_notice()
+
+    def without_permit(self) -> AbstractAsyncContextManager[None]:
+        """Let others have the step's permit during a wait."""
+        return self._step.aside() if self._step else nullcontext()
 
     @asynccontextmanager
     async def _aside(self) -> AsyncIterator[None]:
-        """Let others have the permit, and keep them from waiting for the purse."""
-        async with self._step.aside() if self._step else nullcontext():
-            with self.purse.idle() if self.purse else nullcontext():
+        """Let others have the permit, and keep them from waiting for its reservation."""
+        async with self.without_permit():
+            with self.reservation.idle() if self.reservation else nullcontext():
                 yield

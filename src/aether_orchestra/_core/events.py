@@ -6,7 +6,7 @@ from typing import TypeAlias, final
 from attrs import frozen
 
 from aether_orchestra._core.outcomes import Outcome, Succeeded
-from aether_orchestra._core.text import one_line
+from aether_orchestra._util.text import one_line
 
 
 @frozen(kw_only=True)

@@ -3,17 +3,18 @@
 from datetime import datetime
 from typing import Protocol, TypeAlias
 
+import trio
 from attrs import field, frozen
 
+from aether_orchestra._core.actions import Action
 from aether_orchestra._core.budget import Amount
-from aether_orchestra._core.ledger import Deed
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Message
 from aether_orchestra._core.outcomes import Check, Job, Outcome, Usage
 
 
 @frozen(kw_only=True)
-class Terms:
+class BatchOptions:
     """What a call asked of its whole batch."""
 
     limits: Limits = field(factory=Limits)
@@ -21,7 +22,7 @@ class Terms:
 
 
 @frozen(kw_only=True)
-class Tally:
+class ChildProgress:
     """A child's own account in one batch, up to some moment. `spent` is what budgets charged."""
 
     usage: Usage = field(factory=Usage)
@@ -31,7 +32,7 @@ class Tally:
     check: Check | None = None
     retries: int = 0
     unread: tuple[str, ...] = ()  # messages that it has been sent
-    deeds: tuple[Deed, ...] = ()  # only those since the entry before, so that growth is linear
+    actions: tuple[Action, ...] = ()  # only those since the entry before, so that growth is linear
 
 
 @frozen(kw_only=True)
@@ -43,7 +44,7 @@ class Opened:
     outer_id: str | None
     parent_id: str | None
     children: tuple[tuple[str, Job], ...]
-    terms: Terms
+    options: BatchOptions
     warnings: tuple[str, ...]
 
 
@@ -54,14 +55,14 @@ class Appended:
     batch_id: str
     child_id: str
     messages: tuple[Message, ...]
-    tally: Tally
+    progress: ChildProgress
 
 
 @frozen
 class Filled:
     batch_id: str
     outcome: Outcome
-    tally: Tally
+    progress: ChildProgress
 
 
 @frozen
@@ -81,5 +82,24 @@ class Journal(Protocol):
 
     async def transcript(self, child_id: str, /) -> tuple[Message, ...]: ...
 
-    async def deeds(self, child_id: str, but: str, /) -> tuple[Deed, ...]:
-        """A child's deeds in all its batches but this one."""
+    async def actions(self, child_id: str, but: str, /) -> tuple[Action, ...]:
+        """A child's actions in all its batches but this one."""
+
+
+class NoJournal:
+    """Keeps nothing, so its children cannot be resumed or followed up."""
+
+    async def append(self, entry: Entry, /) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def transcript(self, child_id: str, /) -> tuple[Message, ...]:
+        return ()
+
+    async def actions(self, child_id: str, but: str, /) -> tuple[Action, ...]:
+        return ()
+
+
+async def save(journal: Journal, entry: Entry) -> None:
+    # Shielded: cancelled work must be recorded too. The journal bounds its own waits.
+    with trio.CancelScope(shield=True):
+        await journal.append(entry)

@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeAlias
 from attrs import field, frozen
 
 from aether_orchestra._core.outcomes import LimitReason
-from aether_orchestra._core.text import well_formed
+from aether_orchestra._util.text import well_formed
 
 Json: TypeAlias = dict[str, Any]
-Plea: TypeAlias = Literal[LimitReason, "mend"]
+ReportRequest: TypeAlias = Literal[LimitReason, "repair"]
 Stop: TypeAlias = Literal["end", "length", "pause"]
 
 
@@ -53,15 +53,24 @@ class ToolResult:
     images: tuple[Image, ...] = ()
 
 
-@frozen
+@frozen(match_args=False)
 class UserMessage:
     """A prompt, or something that the runtime tells the model.
 
-    With a `plea`, it asks for the report alone: at a limit, or to `mend` one that was not valid.
+    With a `report_request`, it asks for the report alone: at a limit, or to `repair` a bad one.
+    A child's first prompt begins with the batch's context, which siblings hold once, as `shared`.
     """
 
-    text: str = field(converter=well_formed)
-    plea: Plea | None = None
+    __match_args__ = ("text", "report_request")
+
+    own: str = field(alias="text", converter=well_formed)
+    report_request: ReportRequest | None = None
+    shared: str = field(default="", kw_only=True, repr=False)
+
+    @property
+    def text(self) -> str:
+        """All that the message says."""
+        return f"{self.shared}\n\n{self.own}" if self.shared else self.own
 
 
 @frozen

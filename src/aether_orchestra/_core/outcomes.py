@@ -4,8 +4,6 @@ from typing import Any, Literal, TypeAlias, TypeVar, final
 
 from attrs import field, frozen
 
-from aether_orchestra._core.evidence import Evidence
-
 _Number = TypeVar("_Number", int, float)
 
 
@@ -85,6 +83,41 @@ class Usage:
             # Children overlap, so their times do not add up.
             seconds=max(self.seconds, other.seconds),
         )
+
+
+@final
+@frozen
+class Command:
+    """A command that a child started.
+
+    `exit_code` is -1 if it was stopped, and None if it is running or its end was never seen.
+    """
+
+    command: str
+    exit_code: int | None = None
+
+
+@final
+@frozen
+class UnsupportedClaim:
+    """An artifact of a report that the record contradicts. `path` is as the report has it."""
+
+    path: str
+    why: str
+
+
+@final
+@frozen(kw_only=True)
+class Evidence:
+    """The runtime's record of a child and its descendants.
+
+    Paths are relative to the child's directory, or absolute if they lie outside it.
+    """
+
+    files_read: tuple[str, ...] = ()
+    files_changed: tuple[str, ...] = ()
+    commands: tuple[Command, ...] = ()
+    unsupported_claims: tuple[UnsupportedClaim, ...] = ()
 
 
 @final
@@ -185,6 +218,8 @@ class Running(_Child):
 
 Outcome: TypeAlias = Succeeded | Failed | Stopped
 
+UNKNOWN_USAGE = Usage(input_tokens=None, cached_tokens=None, output_tokens=None, cost_usd=None)
+CANCELLED = Stopped("cancelled", "Agent cancelled")
 INTERRUPTED = Stopped(
     "interrupted", "Its process ended first; `aether-orchestra resume` continues it"
 )

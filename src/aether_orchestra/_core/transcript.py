@@ -1,12 +1,14 @@
 """A child's history. It only grows, since providers sign and cache its prefixes."""
 
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 
 from attrs import define
 
 from aether_orchestra._core.messages import (
     AssistantMessage,
     Message,
+    ReportRequest,
     ToolCall,
     ToolMessage,
     ToolResult,
@@ -16,6 +18,8 @@ from aether_orchestra._core.messages import (
 INTERRUPTED_CALL = ToolResult(
     "This call was interrupted and has no result. It may or may not have had effect.", is_error=True
 )
+
+GO_ON = UserMessage("Your reply reached the output limit. Continue exactly where it stopped.")
 
 
 @define
@@ -32,14 +36,22 @@ class Transcript:
             await self._save(messages)
 
     async def mark(self) -> None:
-        """Have the journal take the child's record as it stands, with no new message."""
+        """Have the journal take the child's progress as it stands, with no new message."""
         await self._save(())
 
-    async def begin(self, prompt: str) -> None:
+    async def begin(self, prompt: UserMessage) -> None:
         """Make the history one that a model can continue, with the prompt in it once."""
-        opening = () if self.prompted else (UserMessage(prompt),)
+        opening = () if self.prompted else (prompt,)
         self.prompted = True
         await self.close_calls(*opening)
+
+    async def extend(self, messages: tuple[Message, ...]) -> None:
+        """Add what the child was told and has said in another process, its prompt included."""
+        self.prompted = True
+        await self.append(*messages)
+
+    def expect_prompt(self) -> None:
+        self.prompted = False
 
     async def close_calls(self, *then: Message) -> None:
         """Tell the model which calls have no result. None is run again: it may have had effect."""
@@ -56,3 +68,36 @@ def unanswered(messages: tuple[Message, ...]) -> list[ToolCall]:
         if isinstance(message, ToolMessage):
             answered.add(message.call_id)
     return []
+
+
+def closing_text(messages: tuple[Message, ...]) -> str:
+    """The closing text, rejoined if the output limit cut it into several turns."""
+
+    def closing(message: Message) -> bool:
+        return message == GO_ON or (isinstance(message, AssistantMessage) and not message.calls)
+
+    tail = list(takewhile(closing, reversed(messages)))
+    text, joint = "", ""
+    for message in reversed(tail):
+        if isinstance(message, AssistantMessage):
+            # What follows a provider's pause is a new passage, not the rest of a word.
+            text, joint = text + joint + message.text, "\n"
+        else:
+            joint = ""
+    return text
+
+
+def report_request(messages: tuple[Message, ...]) -> ReportRequest | None:
+    """Why the model has been asked for its report alone, if that is the latest it was told."""
+    return next((m.report_request for m in reversed(messages) if isinstance(m, UserMessage)), None)
+
+
+def drafts(messages: tuple[Message, ...]) -> list[str]:
+    """The closing text, then each later reply to a request for the report. A cut one is empty."""
+    replies: list[str] = []
+    while report_request(messages):
+        at = max(i for i, message in enumerate(messages) if isinstance(message, UserMessage))
+        whole = (m for m in messages[at:] if isinstance(m, AssistantMessage) and m.stop == "end")
+        replies.insert(0, "".join(message.text for message in whole))
+        messages = messages[:at]
+    return [closing_text(messages), *replies]

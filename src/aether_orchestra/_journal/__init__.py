@@ -11,27 +11,28 @@ from sqlite3 import Connection
 
 import trio
 
+from aether_orchestra._core.actions import Action
 from aether_orchestra._core.errors import JournalError
-from aether_orchestra._core.journal import Closed, Entry, Opened, Tally
-from aether_orchestra._core.ledger import Deed
+from aether_orchestra._core.journal import ChildProgress, Closed, Entry, Opened
 from aether_orchestra._core.messages import Message
 from aether_orchestra._journal.codec import load
 from aether_orchestra._journal.database import Database, open_database
 from aether_orchestra._journal.owners import Owners
 from aether_orchestra._journal.reading import (
     BatchSummary,
-    Line,
-    Setting,
+    LastRun,
     StoredBatch,
+    StoredEntry,
     complete,
     find,
     read_batch,
-    read_lines,
-    read_setting,
+    read_entries,
+    read_last_run,
     read_spawned,
     summarize,
 )
 from aether_orchestra._journal.writing import Writer
+from aether_orchestra._util.secrets import Secrets
 
 RETENTION = timedelta(days=30)
 _PRUNE_EVERY_SECONDS = 3600
@@ -43,15 +44,19 @@ class SqliteJournal:
 
     def __init__(self, database: Database, writer: Writer) -> None:
         self._database = database
-        self.writer = writer
+        self._writer = writer
         self._owners = writer.owners
         self._pruned_at = -math.inf
-        self._mending = trio.Lock()
+        self._recording_ends = trio.Lock()
         self._behind = trio.Event()
+
+    def hide(self, secrets: Secrets) -> None:
+        """Keep these out of all that is written from now on."""
+        self._writer.hide(secrets)
 
     async def append(self, entry: Entry, /) -> None:
         try:
-            await self._database.write(partial(self.writer.write, entry))
+            await self._database.write(partial(self._writer.write, entry))
         except JournalError:
             if isinstance(entry, Closed):
                 # Else the batch would pass for running as long as this process lives.
@@ -64,22 +69,26 @@ class SqliteJournal:
                 await self.prune(RETENTION, everywhere=True)
 
     async def transcript(self, child_id: str, /) -> tuple[Message, ...]:
-        return tuple(message for line in await self.lines(child_id) for message in line.messages)
+        return tuple(
+            message for entry in await self.entries(child_id) for message in entry.messages
+        )
 
-    async def deeds(self, child_id: str, but: str, /) -> tuple[Deed, ...]:
-        def read(db: Connection) -> tuple[Deed, ...]:
+    async def actions(self, child_id: str, but: str, /) -> tuple[Action, ...]:
+        def read(db: Connection) -> tuple[Action, ...]:
             query = "SELECT tally FROM entries WHERE child_id = ? AND batch_id != ? ORDER BY id"
             rows = db.execute(query, (child_id, but)).fetchall()
-            return tuple(deed for (tally,) in rows for deed in load(tally, Tally).deeds)
+            return tuple(
+                action for (progress,) in rows for action in load(progress, ChildProgress).actions
+            )
 
         return await self._database.read(read)
 
-    async def lines(self, child_id: str) -> tuple[Line, ...]:
+    async def entries(self, child_id: str) -> tuple[StoredEntry, ...]:
         """A child's entries, across its follow-ups."""
 
-        def read(db: Connection) -> tuple[Line, ...]:
+        def read(db: Connection) -> tuple[StoredEntry, ...]:
             find(db, child_id)
-            return read_lines(db, child_id)
+            return read_entries(db, child_id)
 
         return await self._database.read(read)
 
@@ -106,8 +115,8 @@ class SqliteJournal:
             lambda db: read_batch(db, self._owners, find(db, key), whole=whole)
         )
 
-    async def setting(self, child_id: str) -> Setting:
-        return await self._database.read(lambda db: read_setting(db, child_id))
+    async def last_run(self, child_id: str) -> LastRun:
+        return await self._database.read(lambda db: read_last_run(db, child_id))
 
     async def batches(self, limit: int | None, *, everywhere: bool = False) -> list[BatchSummary]:
         """The project's latest batches, newest first."""
@@ -115,17 +124,17 @@ class SqliteJournal:
         def read(db: Connection) -> list[BatchSummary]:
             query = """SELECT * FROM batches WHERE outer_id IS NULL AND (? OR root = ?)
                 ORDER BY created DESC LIMIT ?"""
-            rows = db.execute(query, (everywhere, self.writer.root, limit or -1)).fetchall()
+            rows = db.execute(query, (everywhere, self._writer.root, limit or -1)).fetchall()
             return [summarize(db, self._owners, row) for row in rows]
 
         return await self._database.read(read)
 
     async def take_over(self, batch_id: str) -> tuple[StoredBatch, set[str]]:
         await self._record_ends()
-        return await self._database.write(partial(self.writer.take_over, batch_id))
+        return await self._database.write(partial(self._writer.take_over, batch_id))
 
     async def prune(self, age: timedelta, *, everywhere: bool = False) -> list[str]:
-        step = partial(self.writer.prune, time.time() - age.total_seconds(), everywhere=everywhere)
+        step = partial(self._writer.prune, time.time() - age.total_seconds(), everywhere=everywhere)
         gone: list[str] = []
         while some := await self._database.write(step):
             gone += some
@@ -136,12 +145,12 @@ class SqliteJournal:
         return gone
 
     async def _record_ends(self) -> None:
-        async with self._mending:
+        async with self._recording_ends:
             for entry in list(self._owners.left.values()):
-                await self._database.write(partial(self.writer.write, entry))
+                await self._database.write(partial(self._writer.write, entry))
                 del self._owners.left[entry.batch_id]
 
-    async def _mend(self) -> None:
+    async def retry_ends(self) -> None:
         """Tell other processes of the batches that ended while the storage was failing."""
         while True:
             await self._behind.wait()
@@ -163,7 +172,7 @@ async def open_journal(
     try:
         async with open_database(path) as database, trio.open_nursery() as nursery:
             journal = SqliteJournal(database, Writer(owners, str(root), model))
-            nursery.start_soon(journal._mend)
+            nursery.start_soon(journal.retry_ends)
             yield journal
             nursery.cancel_scope.cancel()
     finally:

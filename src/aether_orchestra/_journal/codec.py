@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, fields
 
-from aether_orchestra._core.messages import Message
+from aether_orchestra._core.messages import Message, UserMessage
 from aether_orchestra._core.outcomes import Job, Outcome, Report
-from aether_orchestra._core.secrets import NO_SECRETS, Secrets
 from aether_orchestra._journal.keys import KEYS, TAGS
-from aether_orchestra._schema import shape_of
+from aether_orchestra._schema import output_schema_of
+from aether_orchestra._util.secrets import NO_SECRETS, Secrets
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -21,8 +21,14 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _HOOKS: dict[tuple[type, str], dict[str, Any]] = {
     # A caller's class cannot be stored: its JSON Schema stands for it, and JSON for an instance.
     (Job, "output_schema"): {
-        "unstruct_hook": lambda it: json.loads(shape_of(it).text) if isinstance(it, type) else it,
+        "unstruct_hook": lambda it: (
+            json.loads(output_schema_of(it).text) if isinstance(it, type) else it
+        ),
         "struct_hook": lambda it, _: dict(it),
+    },
+    (UserMessage, "report_request"): {
+        "unstruct_hook": lambda it: "mend" if it == "repair" else it,
+        "struct_hook": lambda it, _: "repair" if it == "mend" else it,
     },
 }
 

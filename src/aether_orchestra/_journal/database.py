@@ -60,6 +60,10 @@ class Database:
         value: T = await self._submit(_Work(function, writes=True))
         return value
 
+    def close(self) -> None:
+        self._closed = True
+        self._wanted.set()
+
     async def _submit(self, work: _Work) -> Any:
         if self._closed:
             raise JournalError("the journal is closed; use it inside its `async with` block")
@@ -70,7 +74,7 @@ class Database:
             raise work.error
         return work.value
 
-    async def _serve(self) -> None:
+    async def serve(self) -> None:
         # Shielded: cancelled children still record how they ended. Closing ends the loop.
         with trio.CancelScope(shield=True):
             while self._waiting or not self._closed:
@@ -134,9 +138,8 @@ async def open_database(path: Path | None) -> AsyncIterator[Database]:
     """Leaving the block commits what still waits."""
     database = Database(path)
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(database._serve)
+        nursery.start_soon(database.serve)
         try:
             yield database
         finally:
-            database._closed = True
-            database._wanted.set()
+            database.close()

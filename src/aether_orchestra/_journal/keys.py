@@ -4,9 +4,8 @@ Python's names, on the left, are free to change. A field at its default is not s
 field needs a default, and a changed default needs a migration.
 """
 
-from aether_orchestra._core.evidence import Command, Evidence, UnsupportedClaim
-from aether_orchestra._core.journal import Tally, Terms
-from aether_orchestra._core.ledger import Deed
+from aether_orchestra._core.actions import Action
+from aether_orchestra._core.journal import BatchOptions, ChildProgress
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import (
     AssistantMessage,
@@ -21,11 +20,14 @@ from aether_orchestra._core.outcomes import (
     Artifact,
     Changes,
     Check,
+    Command,
+    Evidence,
     Failed,
     Job,
     Report,
     Stopped,
     Succeeded,
+    UnsupportedClaim,
     Usage,
 )
 
@@ -42,10 +44,10 @@ KEYS: dict[type, dict[str, str | None]] = {
     Limits: _keys(
         "max_turns timeout_seconds max_depth max_concurrency max_children max_tokens max_cost_usd"
     ),
-    Terms: _keys("limits context"),
-    Tally: _keys("usage spent model warnings check retries unread deeds"),
-    Deed: _keys("kind name at number exit_code"),
-    UserMessage: _keys("text plea"),
+    BatchOptions: _keys("limits context"),
+    ChildProgress: _keys("usage spent model warnings check retries unread", actions="deeds"),
+    Action: _keys("kind name at number exit_code"),
+    UserMessage: _keys("shared", own="text", report_request="plea"),
     AssistantMessage: _keys("text calls replay stop"),
     ToolMessage: _keys("call_id result"),
     ToolCall: _keys("id name arguments"),

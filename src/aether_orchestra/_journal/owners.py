@@ -4,12 +4,12 @@ An owner holds a lock on a file named after it. The kernel frees the lock howeve
 ends, and unlike a process id it cannot be reused or belong to another namespace.
 """
 
-import fcntl
 import os
 import secrets
 from pathlib import Path
 
 from aether_orchestra._core.journal import Closed
+from aether_orchestra._util import locks
 
 
 class Owners:
@@ -29,7 +29,7 @@ class Owners:
         if self._folder is not None and self._lock is None:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             self._lock = os.open(self._folder / self._name, os.O_CREAT | os.O_RDWR, 0o600)
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            locks.lock(self._lock, wait=True)
         return self._name
 
     def alive(self, name: str) -> bool:
@@ -37,12 +37,9 @@ class Owners:
             return name == self._name
         try:
             with (self._folder / name).open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+                return not locks.lock(file.fileno(), shared=True)
         except FileNotFoundError:
-            pass
-        return False
+            return False
 
     def sweep(self) -> None:
         """Remove dead owners' files. In a write transaction, no owner is half way to its lock."""

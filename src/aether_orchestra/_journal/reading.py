@@ -9,7 +9,7 @@ from typing import final
 from attrs import frozen
 
 from aether_orchestra._core.errors import UsageError
-from aether_orchestra._core.journal import Tally, Terms
+from aether_orchestra._core.journal import BatchOptions, ChildProgress
 from aether_orchestra._core.limits import Limits, lowest
 from aether_orchestra._core.messages import Message
 from aether_orchestra._core.outcomes import Job, Outcome
@@ -18,22 +18,22 @@ from aether_orchestra._journal.owners import Owners
 
 
 @frozen
-class Line:
+class StoredEntry:
     """One entry of a child's. One that marks a command's start, or its end, has no messages."""
 
     at: datetime
     messages: tuple[Message, ...]
-    tally: Tally
+    progress: ChildProgress
 
 
 @frozen(kw_only=True)
 class StoredChild:
-    """`lines` are those of this batch, and `batches` the ones that the child spawned in it."""
+    """`entries` are those of this batch, and `batches` the ones that the child spawned in it."""
 
     child_id: str
     job: Job
     outcome: Outcome | None
-    lines: tuple[Line, ...] = ()
+    entries: tuple[StoredEntry, ...] = ()
     batches: tuple["StoredBatch", ...] = ()
 
 
@@ -45,7 +45,7 @@ class StoredBatch:
     parent_id: str | None
     root: Path
     model: str | None
-    terms: Terms
+    options: BatchOptions
     warnings: tuple[str, ...]
     created_at: datetime
     ended_at: datetime | None
@@ -55,7 +55,7 @@ class StoredBatch:
 
 
 @frozen(kw_only=True)
-class Setting:
+class LastRun:
     """Where a child last worked. `limits` are its call's and those of the calls above it.
 
     `ancestors` are children's ids. It was `prompted` if its job's prompt reached its transcript.
@@ -119,22 +119,22 @@ def complete(db: Connection, start: str) -> str:
     return str(rows[0][0]) if rows else start
 
 
-def read_setting(db: Connection, child_id: str) -> Setting:
+def read_last_run(db: Connection, child_id: str) -> LastRun:
     row = find(db, child_id)
     query = "SELECT 1 FROM entries WHERE child_id = ? AND batch_id = ? AND messages != '[]' LIMIT 1"
     prompted = bool(db.execute(query, (child_id, row["id"])).fetchall())
     query = "SELECT job FROM slots WHERE child_id = ? AND batch_id = ?"
     if (slot := db.execute(query, (child_id, row["id"])).fetchone()) is None:
         raise UsageError(f"{child_id} is a batch; name one of its children")
-    terms: Terms = load(row["terms"], Terms)
-    limits, ancestors = terms.limits, []
+    options: BatchOptions = load(row["terms"], BatchOptions)
+    limits, ancestors = options.limits, []
     while row["outer_id"] is not None:
         ancestors.append(row["parent_id"])
         row = find(db, row["outer_id"])
-        limits = lowest(limits, load(row["terms"], Terms).limits)
-    return Setting(
+        limits = lowest(limits, load(row["terms"], BatchOptions).limits)
+    return LastRun(
         limits=limits,
-        context=terms.context,
+        context=options.context,
         ancestors=tuple(ancestors),
         prompted=prompted,
         job=load(slot["job"], Job),
@@ -152,7 +152,7 @@ def read_spawned(
 
 
 def read_batch(db: Connection, owners: Owners, row: Row, *, whole: bool) -> StoredBatch:
-    """Unless `whole`, the lines and batches of children that have an outcome are left out."""
+    """Unless `whole`, the entries and batches of children that have an outcome are left out."""
     # Before the slots are read: an owner found dead can have filled none since.
     live = is_live(row, owners)
     inner: dict[str, list[Row]] = {}
@@ -166,7 +166,7 @@ def read_batch(db: Connection, owners: Owners, row: Row, *, whole: bool) -> Stor
             child_id=child_id,
             job=load(slot["job"], Job),
             outcome=slot["outcome"] and load(slot["outcome"], Outcome),
-            lines=read_lines(db, child_id, row["id"]) if deep else (),
+            entries=read_entries(db, child_id, row["id"]) if deep else (),
             batches=tuple(read_batch(db, owners, each, whole=True) for each in nested),
         )
 
@@ -177,7 +177,7 @@ def read_batch(db: Connection, owners: Owners, row: Row, *, whole: bool) -> Stor
         parent_id=row["parent_id"],
         root=load(row["root"], Path),
         model=row["model"],
-        terms=load(row["terms"], Terms),
+        options=load(row["terms"], BatchOptions),
         warnings=load(row["warnings"], tuple[str, ...]),
         created_at=moment(row["created"]),
         ended_at=row["ended"] and moment(row["ended"]),
@@ -187,12 +187,16 @@ def read_batch(db: Connection, owners: Owners, row: Row, *, whole: bool) -> Stor
     )
 
 
-def read_lines(db: Connection, child_id: str, batch_id: str | None = None) -> tuple[Line, ...]:
+def read_entries(
+    db: Connection, child_id: str, batch_id: str | None = None
+) -> tuple[StoredEntry, ...]:
     query = """SELECT at, messages, tally FROM entries
         WHERE child_id = ? AND batch_id = coalesce(?, batch_id) ORDER BY id"""
     # All at once: a cursor that a damaged row left open would pin this connection to the past.
     rows = db.execute(query, (child_id, batch_id)).fetchall()
-    return tuple(Line(moment(at), load(m, Messages), load(t, Tally)) for at, m, t in rows)
+    return tuple(
+        StoredEntry(moment(at), load(m, Messages), load(t, ChildProgress)) for at, m, t in rows
+    )
 
 
 def summarize(db: Connection, owners: Owners, row: Row) -> BatchSummary:

@@ -5,13 +5,13 @@ from itertools import islice
 from sqlite3 import Connection
 
 from aether_orchestra._core.errors import UsageError
-from aether_orchestra._core.journal import Appended, Closed, Filled, Opened, Tally
+from aether_orchestra._core.journal import Appended, ChildProgress, Closed, Filled, Opened
 from aether_orchestra._core.outcomes import Job, Outcome
-from aether_orchestra._core.secrets import Secrets
-from aether_orchestra._core.text import well_formed
 from aether_orchestra._journal.codec import Messages, dump, load
 from aether_orchestra._journal.owners import Owners
 from aether_orchestra._journal.reading import StoredBatch, find, is_live, read_batch
+from aether_orchestra._util.secrets import Secrets
+from aether_orchestra._util.text import well_formed
 
 _PRUNE_AT_ONCE = 100  # so that other processes' writes get a turn
 
@@ -23,17 +23,20 @@ class Writer:
         self.owners = owners
         self.root = dump(root)  # JSON, as a path need not be valid UTF-8
         self.model = model and well_formed(model)
-        self.secrets = Secrets()
+        self._secrets = Secrets()
+
+    def hide(self, secrets: Secrets) -> None:
+        self._secrets |= secrets
 
     def write(self, entry: Opened | Appended | Filled | Closed, db: Connection) -> None:
         match entry:
             case Opened():
                 self._open(db, entry)
-            case Appended(batch_id, child_id, messages, tally):
-                self._add(db, batch_id, child_id, messages, tally)
-            case Filled(batch_id, outcome, tally):
-                self._add(db, batch_id, outcome.child_id, (), tally)
-                text = dump(outcome, Outcome, self.secrets)
+            case Appended(batch_id, child_id, messages, progress):
+                self._add(db, batch_id, child_id, messages, progress)
+            case Filled(batch_id, outcome, progress):
+                self._add(db, batch_id, outcome.child_id, (), progress)
+                text = dump(outcome, Outcome, self._secrets)
                 db.execute(
                     "UPDATE slots SET reason = ?, outcome = ? WHERE child_id = ? AND batch_id = ?",
                     (outcome.reason, text, outcome.child_id, batch_id),
@@ -77,8 +80,8 @@ class Writer:
             AND coalesce(ended, created) <= :before AND (ended IS NOT NULL OR NOT EXISTS (
                 SELECT 1 FROM slots JOIN entries USING (child_id)
                 WHERE slots.batch_id = batches.id AND at > :before))"""
-        terms = {"everywhere": everywhere, "root": self.root, "before": before}
-        rows = db.execute(query, terms).fetchall()
+        options = {"everywhere": everywhere, "root": self.root, "before": before}
+        rows = db.execute(query, options).fetchall()
         idle = (row["id"] for row in rows if not is_live(row, self.owners))
         if old := list(islice(idle, _PRUNE_AT_ONCE)):
             db.executemany("DELETE FROM batches WHERE id = ?", [(each,) for each in old])
@@ -94,7 +97,7 @@ class Writer:
             if job.resume is not None:
                 self._require_ended(db, job.resume, job.agent_name)
         slots = [
-            (entry.batch_id, child_id, dump(job, Job, self.secrets))
+            (entry.batch_id, child_id, dump(job, Job, self._secrets))
             for child_id, job in entry.children
         ]
         db.execute(
@@ -102,16 +105,24 @@ class Writer:
             (
                 *(entry.batch_id, entry.outer_id, entry.parent_id),
                 *(self.root, self.model, self.owners.claim()),
-                *(dump(each, None, self.secrets) for each in (entry.terms, entry.warnings)),
+                *(dump(each, None, self._secrets) for each in (entry.options, entry.warnings)),
                 entry.at.timestamp(),
             ),
         )
         db.executemany("INSERT INTO slots (batch_id, child_id, job) VALUES (?, ?, ?)", slots)
 
     def _add(
-        self, db: Connection, batch_id: str, child_id: str, messages: Messages, tally: Tally
+        self,
+        db: Connection,
+        batch_id: str,
+        child_id: str,
+        messages: Messages,
+        progress: ChildProgress,
     ) -> None:
-        texts = (dump(messages, Messages, self.secrets), dump(tally, Tally, self.secrets))
+        texts = (
+            dump(messages, Messages, self._secrets),
+            dump(progress, ChildProgress, self._secrets),
+        )
         db.execute(
             "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)",
             (child_id, batch_id, time.time(), *texts),

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import trio
 
-from aether_orchestra._core.errors import UsageError, unwrapped
+from aether_orchestra._core.errors import UsageError
+from aether_orchestra._git.store import Store
 from aether_orchestra._journal import RETENTION, SqliteJournal, open_journal
 from aether_orchestra._journal.reading import BatchSummary
 from aether_orchestra._orchestra.project import StrPath
 from aether_orchestra._settings.state import journal_path
-from aether_orchestra._worktree.store import Store
-from aether_orchestra.tools.spill import remove_abandoned
+from aether_orchestra._tools.saved_output import remove_abandoned
+from aether_orchestra._util.groups import unwrapped
 
 
 def open_store() -> Store:

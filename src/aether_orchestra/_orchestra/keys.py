@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from aether_orchestra._core.secrets import Secrets
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._settings.web import SEARCH_KEY
+from aether_orchestra._util.secrets import Secrets
 
 # A child that had it could call the MCP server, and so use any agent.
 _HTTP_TOKEN = "AETHER_ORCHESTRA_TOKEN"
@@ -15,7 +15,7 @@ def search_key(environ: Mapping[str, str]) -> str:
     return environ.get(SEARCH_KEY, "").strip()
 
 
-def part_keys(
+def split_keys(
     settings: Settings, environ: Mapping[str, str], variables: Collection[str]
 ) -> tuple[dict[str, str], Secrets]:
     """`environ` without `variables` or any copy of a key, and the keys themselves."""

@@ -1,54 +1,53 @@
 """What a program can ask of an open project."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from typing import final
 
 import trio
 
 from aether_orchestra._core.batch import Batch
-from aether_orchestra._core.errors import unwrapped
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Message, ToolSpec
 from aether_orchestra._core.outcomes import Job, Outcome
+from aether_orchestra._core.protocols import Model
 from aether_orchestra._core.questions import OnQuestion
-from aether_orchestra._journal import SqliteJournal
-from aether_orchestra._orchestra.batches import Batches
-from aether_orchestra._orchestra.editions import Editions
-from aether_orchestra._orchestra.project import invocable, offer
-from aether_orchestra._settings.definitions import AgentDefinition, Problem, Settings
-from aether_orchestra._spawn.arguments import SpawnRequest, check_jobs, check_message, check_terms
-from aether_orchestra._spawn.definition import spawn_instructions, spawn_spec
-from aether_orchestra._spawn.tool import SpawnTool, spawn_tool
-from aether_orchestra._worktree.applying import APPLY_SPEC, Applied, apply_changes
-from aether_orchestra._worktree.store import Store
+from aether_orchestra._delegation.arguments import SpawnRequest
+from aether_orchestra._delegation.definition import spawn_instructions, spawn_spec
+from aether_orchestra._delegation.jobs import check_jobs, check_message, check_options
+from aether_orchestra._delegation.tool import SpawnTool, spawn_tool
+from aether_orchestra._git.applying import APPLY_SPEC, Applied, apply_changes
+from aether_orchestra._orchestra.project import StrPath, spawn_choices
+from aether_orchestra._orchestra.runtime import Runtime, open_runtime
+from aether_orchestra._program.agents import Agent, Program
+from aether_orchestra._program.protocols import Runner
+from aether_orchestra._program.tools import GivenTool
+from aether_orchestra._settings.definitions import AgentDefinition, Problem
+from aether_orchestra._util.groups import unwrapped
 
 
 @final
 class Orchestra:
     """Runs batches for one project. Get one from `open_orchestra`."""
 
-    def __init__(
-        self, editions: Editions, batches: Batches, journal: SqliteJournal, changes: Store
-    ) -> None:
-        self._editions = editions
-        self._batches = batches
-        self._journal = journal
-        self._changes = changes
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._batches = runtime.batches
 
     @property
     def agents(self) -> Sequence[AgentDefinition]:
         """The agents that a job can name, in the settings' order."""
-        return invocable(self._settings)
+        return self._runtime.settings.invocable
 
     @property
     def problems(self) -> Sequence[Problem]:
         """What was wrong in the configuration, short of making it unusable."""
-        return self._editions.problems
+        return self._runtime.reloader.problems
 
     @property
     def spawn_spec(self) -> ToolSpec:
         """The name, description and schema of `spawn_subagent`, for this project."""
-        return spawn_spec(offer(self._settings))
+        return spawn_spec(spawn_choices(self._runtime.settings))
 
     @property
     def apply_spec(self) -> ToolSpec:
@@ -75,12 +74,12 @@ class Orchestra:
     @property
     def spawn_instructions(self) -> str:
         """When to delegate, and to whom: text for a parent's system prompt."""
-        return spawn_instructions(offer(self._settings))
+        return spawn_instructions(spawn_choices(self._runtime.settings))
 
     @property
     def max_result_chars(self) -> int:
         """The project's cap on a result for an MCP host, to give `fit_result`. 0 is no cap."""
-        return self._settings.max_result_chars
+        return self._runtime.settings.max_result_chars
 
     async def run(
         self,
@@ -96,11 +95,11 @@ class Orchestra:
         `limits` can lower the orchestra's for this batch, never raise them. Every child gets
         `context` before its prompt. `on_question` replaces the orchestra's.
         """
-        terms = check_terms(limits, context)
-        conductor = await self._batches.open(check_jobs(jobs), terms, on_question)
+        options = check_options(limits, context)
+        batch_run = await self._batches.open(check_jobs(jobs), options, on_question)
         with unwrapped():
-            await conductor.run()
-        return await conductor.batch.wait()
+            await batch_run.run()
+        return await batch_run.batch.wait()
 
     async def start(
         self,
@@ -114,22 +113,22 @@ class Orchestra:
 
         If this is cancelled, nothing has started. The options are `run`'s.
         """
-        terms = check_terms(limits, context)
-        return self._batches.host(await self._batches.open(check_jobs(jobs), terms, on_question))
+        options = check_options(limits, context)
+        return (await self._batches.start(check_jobs(jobs), options, on_question)).handle
 
     async def batch(self, id: str) -> Batch:
         """A running or past batch, by its id; or by a child's, the latest that the child is in.
 
         One that another process is running can be watched and waited for, but not controlled.
         """
-        return await self._batches.find(id)
+        return (await self._batches.find(id)).handle
 
     async def resume(self, batch_id: str, *, on_question: OnQuestion | None = None) -> Batch:
         """Start a batch's interrupted children again, each from its last recorded turn.
 
         With none to start, the batch is returned as it ended.
         """
-        return await self._batches.resume(batch_id, on_question)
+        return (await self._batches.resume(batch_id, on_question)).handle
 
     async def message(
         self, child_id: str, message: str, *, on_question: OnQuestion | None = None
@@ -138,7 +137,7 @@ class Orchestra:
 
         Returns the batch that the child is now in: its present one, or a new one of its own.
         """
-        return await self._batches.message(child_id, check_message(message), on_question)
+        return (await self._batches.message(child_id, check_message(message), on_question)).handle
 
     async def apply(self, child_id: str) -> Applied:
         """Merge an ended child's changes three-way into the project's files: all, or none.
@@ -147,11 +146,11 @@ class Orchestra:
         `WorktreeError` if it still runs, or git or the disk fails.
         """
         self._batches.require_open()
-        return await apply_changes(self._changes, child_id, self._settings.root)
+        return await apply_changes(self._runtime.changes, child_id, self._runtime.settings.root)
 
     async def transcript(self, child_id: str) -> Sequence[Message]:
         """All that a child was told and has said, follow-ups included."""
-        return await self._journal.transcript(child_id)
+        return await self._runtime.journal.transcript(child_id)
 
     async def refresh(self) -> bool:
         """Take up edited settings now, as every new batch does. Returns whether there were any.
@@ -159,8 +158,32 @@ class Orchestra:
         After a broken edit the last good settings stay, and `problems` says so.
         """
         self._batches.require_open()
-        return await self._editions.refresh()
+        return await self._runtime.reloader.refresh()
 
-    @property
-    def _settings(self) -> Settings:
-        return self._editions.current.settings
+
+@asynccontextmanager
+async def open_orchestra(
+    root: StrPath = ".",
+    *,
+    agents: Iterable[Agent] = (),
+    tools: Iterable[GivenTool] = (),
+    limits: Limits | None = None,
+    model: str | Model | None = None,
+    runner: Runner | None = None,
+    on_question: OnQuestion | None = None,
+    journal: bool | StrPath = False,
+) -> AsyncIterator[Orchestra]:
+    """Load the project at `root`. Leaving the block cancels and joins whatever still runs.
+
+    `agents` join the project's, and `tools` reach every agent whose filter allows them.
+    `runner` runs every child in place of our loop.
+    `limits` replace those of `orchestra.json`, and `model` replaces every agent's model.
+    `on_question` answers what children ask a person. `journal` keeps the work beyond the block:
+    in the file that the command line and the server use if true, or in the one that it names.
+    Raises `SettingsError` if the configuration cannot be used at all.
+    """
+    program = Program(agents, tools, model, runner)
+    async with open_runtime(
+        root, program, limits=limits, on_question=on_question, journal=journal
+    ) as runtime:
+        yield Orchestra(runtime)

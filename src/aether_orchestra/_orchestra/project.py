@@ -10,23 +10,23 @@ from typing import TypeAlias
 from attrs import evolve
 
 from aether_orchestra._core.errors import SettingsError, UsageError
-from aether_orchestra._otel import telemetry_problems
+from aether_orchestra._delegation.definition import SpawnChoices
 from aether_orchestra._process.sandbox import INSTALL
+from aether_orchestra._providers import diagnose
+from aether_orchestra._providers.catalog import unknown_names
 from aether_orchestra._settings import load_settings, temporal
 from aether_orchestra._settings.definitions import AgentDefinition, Problem, Settings
 from aether_orchestra._settings.filter_review import review_filters
 from aether_orchestra._settings.given import NOTHING_GIVEN, Given
-from aether_orchestra._spawn.definition import Offer
+from aether_orchestra._telemetry import telemetry_problems
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
 def load_project(root: StrPath, model: str | None = None, given: Given = NOTHING_GIVEN) -> Settings:
     """The project's settings, with `model`, if given, in place of every agent's own."""
-    from aether_orchestra.providers import stray_names
-
     settings = load_settings(Path(root).resolve(), os.environ, given)
-    messages = (*stray_names(settings), *telemetry_problems(settings.telemetry, os.environ))
+    messages = (*unknown_names(settings), *telemetry_problems(settings.telemetry, os.environ))
     warnings = (Problem("warning", message) for message in dict.fromkeys(messages))
     settings = evolve(settings, problems=(*settings.problems, *warnings))
     if model is None:
@@ -39,14 +39,10 @@ def load_project(root: StrPath, model: str | None = None, given: Given = NOTHING
     return evolve(settings, agents=agents)
 
 
-def invocable(settings: Settings) -> list[AgentDefinition]:
-    return [agent for agent in settings.agents.values() if agent.invocable and not agent.error]
-
-
-def offer(settings: Settings) -> Offer:
+def spawn_choices(settings: Settings) -> SpawnChoices:
     """What a call of `spawn_subagent` can name in this project."""
-    return Offer(
-        agents={agent.name: agent.description for agent in invocable(settings)},
+    return SpawnChoices(
+        agents={agent.name: agent.description for agent in settings.invocable},
         models=tuple(settings.catalog.usable_aliases()),
         checks=tuple(settings.checks),
     )
@@ -57,7 +53,7 @@ def check(root: StrPath = ".") -> list[Problem]:
 
     Notes tell how imported agents were translated.
     """
-    from aether_orchestra.tools.equip import builtin_problems  # Loads pydantic.
+    from aether_orchestra._tools.servers import builtin_problems  # Loads pydantic.
 
     try:
         settings = load_project(root)
@@ -70,11 +66,11 @@ def check(root: StrPath = ".") -> list[Problem]:
     problems += review_filters(settings)
     if settings.temporal and not find_spec("temporalio"):
         problems.append(Problem("warning", f'"temporal" needs an extra; run: {temporal.INSTALL}'))
-    for agent in invocable(settings):
+    for agent in settings.invocable:
         for trouble in _troubles(agent, settings):
             if not any(known.message in trouble for known in settings.problems):
                 problems.append(Problem("warning", f"agent '{agent.name}': {trouble}"))
-    if not invocable(settings):
+    if not settings.invocable:
         where = settings.root / ".aether" / "settings.json"
         fix = "" if where.exists() else "; `aether-orchestra init` writes some"
         why = f'no usable agent has "agentInvocable": true{fix}'
@@ -83,8 +79,6 @@ def check(root: StrPath = ".") -> list[Problem]:
 
 
 def _troubles(agent: AgentDefinition, settings: Settings) -> Iterator[str]:
-    from aether_orchestra.providers import diagnose
-
     if agent.sandbox and not shutil.which("bwrap"):
         yield f"its sandbox needs bwrap, which is not on PATH; install it with {INSTALL}"
     for name in ",".join((agent.model, *agent.fallback_models)).split(","):
@@ -93,4 +87,4 @@ def _troubles(agent: AgentDefinition, settings: Settings) -> Iterator[str]:
 
 def list_agents(root: StrPath = ".") -> list[AgentDefinition]:
     """The agents that a job can name, in the settings' order."""
-    return invocable(load_project(root))
+    return load_project(root).invocable

@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 from attrs import define, field
 
-from aether_orchestra._core.secrets import NO_SECRETS, Secrets
+from aether_orchestra._util.secrets import NO_SECRETS, Secrets
 
 MAX_SPILL_BYTES = 64 * 1024 * 1024
 

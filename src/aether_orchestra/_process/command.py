@@ -8,9 +8,9 @@ from subprocess import DEVNULL, PIPE, STDOUT
 import trio
 from attrs import frozen
 
-from aether_orchestra._core.secrets import NO_SECRETS, Secrets
 from aether_orchestra._process.capture import Capture
 from aether_orchestra._process.start import Argv, open_process, stop
+from aether_orchestra._util.secrets import NO_SECRETS, Secrets
 
 _DRAIN_SECONDS = 1  # for a pipe held by something that the supervisor could not reach
 

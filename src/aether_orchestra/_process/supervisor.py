@@ -86,7 +86,7 @@ else:
             return []
 
 
-class Tree:
+class ProcessTree:
     """The command and everything that it started."""
 
     def __init__(self, pid: int, system: System) -> None:
@@ -163,7 +163,7 @@ def main(parent: int, argv: list[str]) -> None:
     os.close(0)
     os.close(1)
 
-    tree = Tree(pid, system)
+    tree = ProcessTree(pid, system)
     while tree.reap() and tree.status is None and os.getppid() == parent:
         if system.wait(5) in STOPS:
             break

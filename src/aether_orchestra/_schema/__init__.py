@@ -1,20 +1,20 @@
-"""The shape that a caller asks of `report.data`. Its libraries load on first use."""
+"""The schemas of reports, of their `data` and of questions. The validator loads on first use."""
 
 import json
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from aether_orchestra._core.errors import UsageError
-from aether_orchestra._core.nesting import MAX_JSON_DEPTH, too_deep
-from aether_orchestra._core.text import one_line, well_formed
+from aether_orchestra._util.json_values import MAX_JSON_DEPTH, too_deep
+from aether_orchestra._util.text import one_line, well_formed
 
 if TYPE_CHECKING:
-    from aether_orchestra._schema.shape import Shape
+    from aether_orchestra._schema.validation import OutputSchema
 
 MAX_SCHEMA_CHARS = 100_000
 
 
-def shape_of(schema: object) -> "Shape":
+def output_schema_of(schema: object) -> "OutputSchema":
     """For a JSON Schema or a class. Raises `UsageError`, with the end of a sentence about it."""
     if isinstance(schema, type):
         return _of_class(schema)
@@ -40,16 +40,16 @@ def _text(schema: object) -> str:
 
 # Cached, as a batch often gives thousands of tasks one schema.
 @lru_cache(maxsize=256)
-def _of_text(text: str) -> "Shape":
-    from aether_orchestra._schema.shape import Shape
+def _of_text(text: str) -> "OutputSchema":
+    from aether_orchestra._schema.validation import OutputSchema
 
-    return Shape(text)
+    return OutputSchema(text)
 
 
 @lru_cache(maxsize=256)
-def _of_class(cls: type) -> "Shape":
+def _of_class(cls: type) -> "OutputSchema":
     from aether_orchestra._schema.classes import describe
-    from aether_orchestra._schema.shape import Shape
+    from aether_orchestra._schema.validation import OutputSchema
 
     schema, build = describe(cls)
-    return Shape(_text(schema), build)
+    return OutputSchema(_text(schema), build)

@@ -11,7 +11,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.messages import Json
-from aether_orchestra._core.text import one_line
+from aether_orchestra._util.text import one_line
 
 
 def describe(cls: type) -> tuple[Json, Callable[[str], object]]:

@@ -15,7 +15,7 @@ from referencing.jsonschema import specification_with
 
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.messages import Json
-from aether_orchestra._core.text import one_line
+from aether_orchestra._util.text import one_line
 
 NOTHING_REMOTE: Registry[Any] = Registry()  # with no way to retrieve a document
 

@@ -2,15 +2,15 @@
 
 from typing import Any, get_args
 
-from aether_orchestra._core.forms import composed
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.definitions import AgentDefinition, Effort, ProviderSettings
 from aether_orchestra._settings.filters import read_filter
-from aether_orchestra._settings.keys import strays
+from aether_orchestra._settings.keys import unknown_keys
 from aether_orchestra._settings.layers import Inherited
 from aether_orchestra._settings.models import read_model, read_model_settings
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.variables import Scope
+from aether_orchestra._util.text import composed
 
 _KEYS = (
     "name",
@@ -28,9 +28,9 @@ _KEYS = (
 def agent_name(node: Node) -> str:
     """The entry's name, even under a misspelt key: it must still replace its namesake."""
     if not node["name"].written:
-        for stray in strays(node, _KEYS):
-            if stray.meant == "name" and isinstance(stray.node.value, str):
-                return composed(stray.node.text())
+        for unknown in unknown_keys(node, _KEYS):
+            if unknown.meant == "name" and isinstance(unknown.node.value, str):
+                return composed(unknown.node.text())
     return composed(node["name"].text())
 
 
@@ -39,8 +39,8 @@ def read_agent(
 ) -> tuple[AgentDefinition, list[str]]:
     """The definition, as far as it can be read, and the errors that disable it."""
     caps_output = any(
-        stray.meant == "modelSettings" and "max" in str(stray.node.value).lower()
-        for stray in strays(node, _KEYS)
+        unknown.meant == "modelSettings" and "max" in str(unknown.node.value).lower()
+        for unknown in unknown_keys(node, _KEYS)
     )
     guarded = ("tools", "modelSettings") if caps_output else ("tools",)
     own = defaults.under(node, scope, _KEYS, guarded)

@@ -6,9 +6,8 @@ from typing import Literal, TypeAlias
 from attrs import field, frozen
 
 from aether_orchestra._core.errors import SettingsError
-from aether_orchestra._core.forms import composed
-from aether_orchestra._core.text import one_line
 from aether_orchestra._settings.spelling import did_you_mean
+from aether_orchestra._util.text import composed, one_line
 
 MAX_ALLOY_PARTS = 100
 

@@ -15,10 +15,11 @@ from aether_orchestra._settings.catalog import (
     ModelOptions,
     split,
 )
-from aether_orchestra._settings.keys import camel, check_repeats, check_restriction_keys, strays
+from aether_orchestra._settings.keys import check_repeats, check_restriction_keys, unknown_keys
 from aether_orchestra._settings.models import model_name, read_model
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.variables import Scope, UndefinedVariable, variables_in
+from aether_orchestra._util.text import camel
 
 _T = TypeVar("_T")
 
@@ -121,9 +122,9 @@ def _provider(
         raise node.error('a provider\'s name has no ":", "," or space, and is not "local"')
     if not isinstance(node.value, dict):  # Not quoted, as it may be an address with a password.
         raise node.error('expected an object, {"api": ..., "url": ...}')
-    for stray in strays(node, _PROVIDER_KEYS):
-        if not stray.is_comment:
-            raise stray.refusal("the keys here are " + ", ".join(_PROVIDER_KEYS))
+    for unknown in unknown_keys(node, _PROVIDER_KEYS):
+        if not unknown.is_comment:
+            raise unknown.refusal("the keys here are " + ", ".join(_PROVIDER_KEYS))
     check_repeats(node, _PROVIDER_KEYS)
     values: dict[str, Any] = {"source": node.source}
     if node["api"].given:

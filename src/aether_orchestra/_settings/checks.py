@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from aether_orchestra._core.forms import composed
-from aether_orchestra._core.text import one_line
 from aether_orchestra._settings.nodes import Node, noting
+from aether_orchestra._util.text import composed, one_line
 
 
 def read_checks(files: Iterable[Node], errors: list[str]) -> dict[str, str]:

@@ -181,3 +181,8 @@ class Settings:
     files: tuple[Path, ...] = ()
     problems: tuple[Problem, ...] = ()
     imported: Mapping[str, tuple[Problem, ...]] = field(factory=dict)
+
+    @property
+    def invocable(self) -> list[AgentDefinition]:
+        """The agents that a job can name."""
+        return [agent for agent in self.agents.values() if agent.invocable and not agent.error]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from aether_orchestra._core.errors import SettingsError
-from aether_orchestra._core.nesting import MAX_JSON_DEPTH, too_deep
-from aether_orchestra._core.text import one_line
+from aether_orchestra._util.json_values import MAX_JSON_DEPTH, too_deep
+from aether_orchestra._util.text import one_line
 
 MAX_JSON_BYTES = 16 * 2**20
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from attrs import frozen
 
-from aether_orchestra._core.text import one_line, well_formed
 from aether_orchestra._settings.documents import read_bounded
 from aether_orchestra._settings.spelling import squash
+from aether_orchestra._util.text import one_line, well_formed
 
 MAX_FILE_BYTES = 2**20
 MAX_HEAD_CHARS = 64 * 1024

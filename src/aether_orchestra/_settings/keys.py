@@ -13,11 +13,7 @@ from aether_orchestra._core.errors import SettingsError
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._settings.spelling import near_miss, squash
-
-
-def camel(name: str) -> str:
-    return re.sub(r"_(.)", lambda match: match[1].upper(), name).rstrip("_")
-
+from aether_orchestra._util.text import camel
 
 _LIMIT_KEYS = ("limits", *(camel(attribute.name) for attribute in fields(Limits)))
 _LIMIT_WORDS = re.compile(r"^max|limit|timeout|budget")
@@ -38,7 +34,7 @@ _LIMIT_FIX = 'limits go in orchestra.json, under "limits" or "agents.NAME.limits
 
 
 @frozen
-class Stray:
+class UnknownKey:
     """An unknown key, its value, and the known key that it is close to."""
 
     key: str
@@ -96,10 +92,10 @@ def _holds_filter(value: object) -> bool:
     )
 
 
-def strays(node: Node, known: Collection[str]) -> Iterator[Stray]:
+def unknown_keys(node: Node, known: Collection[str]) -> Iterator[UnknownKey]:
     for key, value in node.entries():
         if key not in known:
-            yield Stray(key, value, None if _COMMENT.match(key) else near_miss(key, known))
+            yield UnknownKey(key, value, None if _COMMENT.match(key) else near_miss(key, known))
 
 
 def check_repeats(node: Node, guarded: Collection[str] = ()) -> None:
@@ -111,15 +107,15 @@ def check_repeats(node: Node, guarded: Collection[str] = ()) -> None:
 
 def check_keys(node: Node, known: Collection[str], guarded: Collection[str] = ()) -> None:
     """Judge an object's unknown and repeated keys. `guarded` ones must not go astray."""
-    for stray in strays(node, known):
-        stray.judge(guarded)
+    for unknown in unknown_keys(node, known):
+        unknown.judge(guarded)
     check_repeats(node, guarded)
 
 
 def check_restriction_keys(node: Node, known: Collection[str]) -> None:
     """Inside a restriction, every key is part of it."""
-    for stray in strays(node, known):
-        if not stray.is_comment:
-            raise stray.refusal("the keys here are " + ", ".join(f'"{key}"' for key in known))
-        stray.warn()
+    for unknown in unknown_keys(node, known):
+        if not unknown.is_comment:
+            raise unknown.refusal("the keys here are " + ", ".join(f'"{key}"' for key in known))
+        unknown.warn()
     check_repeats(node, known)

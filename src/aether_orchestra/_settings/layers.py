@@ -8,7 +8,7 @@ from attrs import define, field, frozen
 
 from aether_orchestra._core.errors import SettingsError
 from aether_orchestra._settings.definitions import Server
-from aether_orchestra._settings.keys import Stray, check_repeats, strays
+from aether_orchestra._settings.keys import UnknownKey, check_repeats, unknown_keys
 from aether_orchestra._settings.models import Overrides
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.prompts import read_prompts
@@ -67,17 +67,17 @@ class Inherited:
             new.servers = Sources(errors=(str(error),))
         with noting(new.errors):
             overrides.read(node.once("providers"))
-        for stray in strays(node, (*known, *SHARED_KEYS)):
-            if not stray.is_comment and near_miss(stray.key, _MCP_NAMES):
-                stray = Stray(stray.key, stray.node, "mcps")
+        for unknown in unknown_keys(node, (*known, *SHARED_KEYS)):
+            if not unknown.is_comment and near_miss(unknown.key, _MCP_NAMES):
+                unknown = UnknownKey(unknown.key, unknown.node, "mcps")
                 if new.servers.found and not own_servers:  # It would keep the wider default.
-                    new.servers = Sources(errors=(str(stray.refusal()),))
+                    new.servers = Sources(errors=(str(unknown.refusal()),))
                     continue
-            if stray.meant == "providers":
-                overrides.misspelt(stray)
+            if unknown.meant == "providers":
+                overrides.misspelt(unknown)
                 continue
             with noting(new.errors):
-                stray.judge(guarded)
+                unknown.judge(guarded)
         with noting(new.errors):
             check_repeats(node, guarded)
         return new

@@ -7,9 +7,7 @@ from pathlib import Path
 from attrs import evolve
 
 from aether_orchestra._core.errors import SettingsError
-from aether_orchestra._core.forms import composed
 from aether_orchestra._core.limits import DEFAULT_LIMITS
-from aether_orchestra._core.text import one_line
 from aether_orchestra._settings.access import read_allow_paths, read_ceiling
 from aether_orchestra._settings.agents import agent_name, read_agent
 from aether_orchestra._settings.catalog import Catalog
@@ -23,7 +21,7 @@ from aether_orchestra._settings.definitions import (
     ToolFilter,
 )
 from aether_orchestra._settings.given import NOTHING_GIVEN, Given
-from aether_orchestra._settings.imports import find_imports
+from aether_orchestra._settings.importers import find_imports
 from aether_orchestra._settings.layers import Inherited
 from aether_orchestra._settings.models import read_model
 from aether_orchestra._settings.nodes import Node, noting, read_node
@@ -36,6 +34,7 @@ from aether_orchestra._settings.spelling import did_you_mean
 from aether_orchestra._settings.telemetry_reading import read_telemetry
 from aether_orchestra._settings.variables import Scope, expand_tilde
 from aether_orchestra._settings.web import WebSettings
+from aether_orchestra._util.text import composed, one_line
 
 # "agent" and "credentialsStore" concern only Aether's own interface, so we accept them unread.
 _KEYS = ("agents", "agent", "credentialsStore", "telemetry")

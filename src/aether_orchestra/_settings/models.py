@@ -7,7 +7,7 @@ from attrs import define, field
 from aether_orchestra._core.errors import SettingsError
 from aether_orchestra._settings.catalog import Catalog, split
 from aether_orchestra._settings.definitions import ModelSettings
-from aether_orchestra._settings.keys import Stray, check_keys, check_repeats, strays
+from aether_orchestra._settings.keys import UnknownKey, check_keys, check_repeats, unknown_keys
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.spelling import squash
 
@@ -60,20 +60,20 @@ class Overrides:
             with noting(self.errors.setdefault(name, [])):
                 self.values[name] = _provider(node.once(name))
 
-    def misspelt(self, stray: Stray) -> None:
+    def misspelt(self, unknown: UnknownKey) -> None:
         """Take note of a key that was meant to be `providers`."""
-        if isinstance(stray.node.value, dict) and stray.node.value:
-            for name in stray.node.value:
-                self.errors.setdefault(name, []).append(str(stray.refusal()))
+        if isinstance(unknown.node.value, dict) and unknown.node.value:
+            for name in unknown.node.value:
+                self.errors.setdefault(name, []).append(str(unknown.refusal()))
         else:
-            stray.warn()
+            unknown.warn()
 
 
 def _provider(node: Node) -> dict[str, Any]:
-    for stray in strays(node, _PROVIDER_KEYS):
-        if squash(stray.key) in _URL_SYNONYMS:
-            raise stray.refusal('did you mean "url"?')
-        stray.judge(("url", "auth"), limits=False)
+    for unknown in unknown_keys(node, _PROVIDER_KEYS):
+        if squash(unknown.key) in _URL_SYNONYMS:
+            raise unknown.refusal('did you mean "url"?')
+        unknown.judge(("url", "auth"), limits=False)
     check_repeats(node, ("url", "auth"))
     values: dict[str, Any] = {"place": node.say("")}
     if node["url"].given:

@@ -9,10 +9,10 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from aether_orchestra._core.errors import SettingsError
-from aether_orchestra._core.forms import whole
-from aether_orchestra._core.text import one_line, printable, well_formed
 from aether_orchestra._settings.documents import JsonObject, describe, read_object
 from aether_orchestra._settings.spelling import did_you_mean
+from aether_orchestra._util.json_values import whole
+from aether_orchestra._util.text import one_line, printable, well_formed
 
 
 @frozen

@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 import attrs
 from attrs import field, frozen
 
-from aether_orchestra._core.forms import composed, whole
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._settings import access, catalog_reading
-from aether_orchestra._settings.keys import camel, check_repeats, strays
+from aether_orchestra._settings.keys import check_repeats, unknown_keys
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.spelling import near_miss
 from aether_orchestra._settings.temporal import TemporalSettings
 from aether_orchestra._settings.web import Network, WebSettings, read_networks
+from aether_orchestra._util.json_values import whole
+from aether_orchestra._util.text import camel, composed
 
 if TYPE_CHECKING:
     from cattrs import BaseConverter
@@ -68,12 +69,12 @@ def read_orchestra_file(
 
     `errors` has a list for each agent, and other faults go there or to `everyone`.
     """
-    for stray in strays(file, top_level_keys()):
-        if stray.meant == "limits" or stray.is_limit:
-            raise stray.refusal('put it under "limits"')
-        if stray.key != "$schema":
+    for unknown in unknown_keys(file, top_level_keys()):
+        if unknown.meant == "limits" or unknown.is_limit:
+            raise unknown.refusal('put it under "limits"')
+        if unknown.key != "$schema":
             with noting(everyone):
-                stray.judge(["agents", "tools", "providers", "modelAliases", "temporal"])
+                unknown.judge(["agents", "tools", "providers", "modelAliases", "temporal"])
     values = _values(file, OrchestraFile, skip=["agents", "web", "temporal"])
     with noting(everyone):  # a fault here must not make children run on this machine
         if file.once("temporal").given:
@@ -126,12 +127,12 @@ def _values(node: Node, cls: type, skip: Collection[str] = ()) -> dict[str, Any]
 
 def _structure_class(node: Node, cls: type) -> Any:
     known = _fields(cls)
-    for stray in strays(node, known):
-        if cls is Limits and stray.node.given and not stray.is_comment:
-            raise stray.refusal("the limits are " + ", ".join(known))
-        if cls is TemporalSettings and not stray.is_comment:
-            raise stray.refusal("the keys here are " + ", ".join(known))
-        stray.judge(["limits", "check", "isolation", "sandbox"])
+    for unknown in unknown_keys(node, known):
+        if cls is Limits and unknown.node.given and not unknown.is_comment:
+            raise unknown.refusal("the limits are " + ", ".join(known))
+        if cls is TemporalSettings and not unknown.is_comment:
+            raise unknown.refusal("the keys here are " + ", ".join(known))
+        unknown.judge(["limits", "check", "isolation", "sandbox"])
     check_repeats(node, known)
     return cls(**_values(node, cls))
 

@@ -11,10 +11,10 @@ import attrs
 
 from aether_orchestra._settings.catalog import CustomProvider, ModelOptions
 from aether_orchestra._settings.filters import HINTS
-from aether_orchestra._settings.imports import PRODUCTS
-from aether_orchestra._settings.keys import camel
+from aether_orchestra._settings.importers import PRODUCTS
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._settings.orchestra_file import OrchestraFile, top_level_keys
+from aether_orchestra._util.text import camel
 
 _Schema = dict[str, Any]
 

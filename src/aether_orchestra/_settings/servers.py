@@ -15,7 +15,7 @@ from aether_orchestra._settings.definitions import (
     UnusableServer,
 )
 from aether_orchestra._settings.filters import read_matcher
-from aether_orchestra._settings.keys import check_keys, check_repeats, strays
+from aether_orchestra._settings.keys import check_keys, check_repeats, unknown_keys
 from aether_orchestra._settings.nodes import Node, read_node
 from aether_orchestra._settings.prompts import missing_file
 from aether_orchestra._settings.variables import Scope, UndefinedVariable
@@ -81,9 +81,9 @@ def _file(node: Node, scope: Scope, *, optional: bool) -> list[Server]:
         raise missing_file(node, path, scope)
     servers = either(file, "servers", "mcpServers")
     # Other programs share these files, so their keys pass without a word.
-    for stray in strays(file, ("servers", "mcpServers")):
-        if stray.meant or stray.is_access:
-            stray.judge(("servers", "mcpServers"))
+    for unknown in unknown_keys(file, ("servers", "mcpServers")):
+        if unknown.meant or unknown.is_access:
+            unknown.judge(("servers", "mcpServers"))
     if file.value and not servers.written:
         file.warn('defines no servers; put them under "servers"')
     return list(_entries(servers, scope)) if servers.written else []
@@ -122,11 +122,11 @@ def _entry(name: str, entry: Node, scope: Scope) -> Server:
         return UnusableServer(why=str(error), **common)
 
     lost = None
-    for stray in strays(entry, known):
-        if stray.meant in _OPTIONS:
-            lost = stray.refusal()
+    for unknown in unknown_keys(entry, known):
+        if unknown.meant in _OPTIONS:
+            lost = unknown.refusal()
         else:
-            stray.judge(limits=False)
+            unknown.judge(limits=False)
     check_repeats(entry, (*_OPTIONS, "command", "url"))
     if lost:
         return unusable(lost)

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from aether_orchestra._core.errors import SettingsError
 from aether_orchestra._settings.catalog_reading import header_secrets, read_headers
-from aether_orchestra._settings.keys import strays
+from aether_orchestra._settings.keys import unknown_keys
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._settings.telemetry import SIGNALS, Content, TelemetrySettings
 from aether_orchestra._settings.variables import Scope
@@ -73,8 +73,8 @@ def _values(node: Node, scope: Scope) -> Iterator[tuple[str, Any]]:
 
 
 def _fields(node: Node, known: Collection[str]) -> dict[str, Node]:
-    for stray in strays(node, known):
-        stray.warn()
+    for unknown in unknown_keys(node, known):
+        unknown.warn()
     return {key: value for key, value in node.entries() if key in known and value.given}
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from attrs import field, frozen
 
 from aether_orchestra._core.errors import SettingsError
-from aether_orchestra._core.text import one_line
 from aether_orchestra._settings.nodes import Node
+from aether_orchestra._util.text import one_line
 
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{([^}]*)(\}?))", re.ASCII)
 

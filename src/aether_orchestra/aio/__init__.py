@@ -10,6 +10,7 @@ from aether_orchestra.aio._mirror import standalone as _standalone
 from aether_orchestra.aio._orchestra import Batch as Batch
 from aether_orchestra.aio._orchestra import Orchestra as Orchestra
 from aether_orchestra.aio._orchestra import batch_result as batch_result
+from aether_orchestra.aio._orchestra import open_batch as open_batch
 from aether_orchestra.aio._orchestra import open_orchestra as open_orchestra
 from aether_orchestra.aio._orchestra import run_sync as run_sync
 

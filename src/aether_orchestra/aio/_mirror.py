@@ -1,14 +1,14 @@
 """Turning the engine's members into asyncio ones, with their signatures and docstrings."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial, wraps
 from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar
 
+from aether_orchestra._bridge.caller import run_on_caller_loop
 from aether_orchestra._bridge.engine import Engine
-from aether_orchestra._bridge.home import at_home
-from aether_orchestra._spawn.arguments import MAX_JOBS
+from aether_orchestra._delegation.jobs import MAX_JOBS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,13 +25,18 @@ class Mirror(Generic[T]):
         self._engine = engine
 
 
-def homed(options: dict[str, Any]) -> dict[str, Any]:
-    """The options, with an `on_question` that runs on the caller's loop."""
+def drained(args: Iterable[Any], options: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments for the engine. Generators and `on_question` are the caller's, and run here."""
+    options = {name: _listed(value) for name, value in _asking_here(options).items()}
+    return list(map(_listed, args)), options
+
+
+def _asking_here(options: dict[str, Any]) -> dict[str, Any]:
     if (on_question := options.get("on_question")) is None:
         return options
 
     async def ask(question: object) -> object:
-        return await at_home(lambda _: on_question(question), "on_question")
+        return await run_on_caller_loop(lambda _: on_question(question), "on_question")
 
     return options | {"on_question": ask}
 
@@ -65,9 +70,7 @@ def returning(
 
     @wraps(method)
     async def mirrored(self: Mirror[Any], /, *args: Any, **options: Any) -> U:
-        # A generator is the caller's code, so it runs on the caller's thread.
-        given: list[Any] = [_drained(arg) for arg in args]
-        options = {name: _drained(value) for name, value in homed(options).items()}
+        given, options = drained(args, options)
         call = partial(method, self._inner, *given, **options)
         return mirror(await self._engine.call(call, undo), self._engine)
 
@@ -84,5 +87,5 @@ def standalone(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any
     return mirrored
 
 
-def _drained(value: object) -> object:
+def _listed(value: object) -> object:
     return list(islice(value, MAX_JOBS + 1)) if inspect.isgenerator(value) else value

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import datetime
 from functools import wraps
-from typing import Any, ParamSpec, Unpack, cast, final
+from typing import Any, ParamSpec, TypeVar, Unpack, cast, final
 
 import trio
 from attrs import evolve
@@ -16,11 +16,13 @@ from aether_orchestra._bridge.blocking import block_on
 from aether_orchestra._bridge.engine import Engine
 from aether_orchestra._core.messages import Json
 from aether_orchestra._orchestra.project import StrPath
+from aether_orchestra._orchestra.sync import Options
 from aether_orchestra._settings.definitions import AgentDefinition
-from aether_orchestra._sync import Options
-from aether_orchestra.aio._mirror import Mirror, awaited, homed, immediate, read, returning
+from aether_orchestra.aio._mirror import Mirror, awaited, drained, immediate, read, returning
 
 P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class _Events:
@@ -94,27 +96,31 @@ class Orchestra(Mirror[core.Orchestra]):
     def spawn_tool(self) -> core.SpawnTool:
         """`spawn_subagent`, ready to hand to another framework."""
         tool = self._engine.now(lambda: self._inner.spawn_tool)
-        return evolve(tool, answer=lambda given: self._engine.call(lambda: tool._answer(given)))
+        return evolve(
+            tool, answer=lambda given: self._engine.call(lambda: tool.call(cast(Json, given)))
+        )
 
 
 def _opener(
-    opening: Callable[P, AbstractAsyncContextManager[core.Orchestra]],
-) -> Callable[P, AbstractAsyncContextManager[Orchestra]]:
+    opening: Callable[P, AbstractAsyncContextManager[T]], mirror: Callable[[T, Engine], U]
+) -> Callable[P, AbstractAsyncContextManager[U]]:
     @asynccontextmanager
-    async def mirrored(*args: Any, **options: Any) -> AsyncIterator[Orchestra]:
+    async def mirrored(*args: Any, **options: Any) -> AsyncIterator[U]:
         engine = Engine()
-        async with engine.enter(opening(*args, **homed(options))) as inner:
-            yield Orchestra(inner, engine)
+        given, options = drained(args, options)
+        async with engine.enter(opening(*given, **options)) as inner:
+            yield mirror(inner, engine)
 
     return wraps(opening)(mirrored)
 
 
-open_orchestra = _opener(core.open_orchestra)
+open_orchestra = _opener(core.open_orchestra, Orchestra)
+open_batch = _opener(core.open_batch, Batch)
 
 
 def batch_result(batch: Batch, child_id: str | None = None) -> Json:
     """The result of `spawn_subagent`, as the batch stands now; or of one child alone."""
-    return batch._engine.now(lambda: core.batch_result(batch._inner, child_id))
+    return immediate(core.batch_result)(batch, child_id)
 
 
 def run_sync(

@@ -1,0 +1,53 @@
+"""The limits that children share, as each level of a tree narrows them."""
+
+import trio
+from attrs import define, evolve, frozen
+
+from aether_orchestra._core.budget import Budget, BudgetQueue, Reservation
+from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.limits import Limits
+
+
+@define
+class _ChildCount:
+    cap: int
+    taken: int = 0
+
+
+@frozen(kw_only=True)
+class SharedLimits:
+    """Permits come narrowest first. All take them in that order, so none can deadlock."""
+
+    permits: tuple[trio.Semaphore, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    _counts: tuple[_ChildCount, ...] = ()
+    _budget_queue: BudgetQueue | None = None
+
+    def narrowed(self, limits: Limits) -> "SharedLimits":
+        """These limits within a fresh cap for each shared limit that is set."""
+        narrow = self
+        if limits.max_concurrency is not None:
+            narrow = evolve(narrow, permits=(trio.Semaphore(limits.max_concurrency), *self.permits))
+        if limits.max_children is not None:
+            narrow = evolve(narrow, counts=(_ChildCount(limits.max_children), *self._counts))
+        if limits.max_tokens is not None or limits.max_cost_usd is not None:
+            budgets = (Budget(limits), *self.budgets)
+            narrow = evolve(
+                narrow, budgets=budgets, budget_queue=self._budget_queue or BudgetQueue()
+            )
+        return narrow
+
+    def admit(self, children: int) -> None:
+        """Count these children in, all or none. A full tree refuses; it never waits."""
+        for count in self._counts:
+            if count.taken + children > count.cap:
+                raise UsageError(
+                    f"{children:,} tasks are too many: limits.maxChildren is {count.cap:,}"
+                    + (f", and {count.taken:,} have been started" if count.taken else "")
+                )
+        for count in self._counts:
+            count.taken += children
+
+    def reservation(self) -> Reservation | None:
+        """A new child's reservation, if there is any budget."""
+        return Reservation(self.budgets, self._budget_queue) if self._budget_queue else None

@@ -1,0 +1,1 @@
+"""The parent's tools apart from any protocol: their definitions, arguments and results."""

@@ -1,0 +1,104 @@
+"""A batch as the JSON that parents and scripts read."""
+
+import json
+
+from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.messages import Json
+from aether_orchestra._core.outcomes import Evidence, Outcome, Report, Running, Succeeded, Usage
+
+
+def batch_result(batch: Batch, child_id: str | None = None) -> Json:
+    """The result of `spawn_subagent`, as the batch stands now.
+
+    With `child_id`, the items, counts and usage are of that child alone.
+    """
+    children = {i: c for i, c in enumerate(batch.snapshot()) if child_id in (None, c.child_id)}
+    if child_id is not None and not children:
+        raise UsageError(f"batch {batch.id} has no child {child_id[:80]!r}")
+    items = [_item(index, child) for index, child in children.items()]
+    statuses = [item["status"] for item in items]
+    warnings = {"warnings": list(batch.warnings)} if batch.warnings else {}
+    return {
+        "batchId": batch.id,
+        "successCount": statuses.count("success"),
+        "errorCount": statuses.count("error") + statuses.count("cancelled"),
+        "usage": _usage(sum((child.usage for child in children.values()), Usage())),
+        **warnings,
+        "results": items,
+    }
+
+
+def _status(child: Outcome | Running) -> str:
+    if isinstance(child, Running):
+        return "running"
+    return {"done": "success", "cancelled": "cancelled"}.get(child.reason, "error")
+
+
+def _item(index: int, child: Outcome | Running) -> Json:
+    item: Json = {
+        "taskId": f"task_{index}",
+        "agentName": child.agent_name,
+        "status": _status(child),
+        "output": child.output,
+        "error": None if isinstance(child, Running | Succeeded) else child.error,
+        "childId": child.child_id,
+        "reason": None if isinstance(child, Running) else child.reason,
+        "model": child.model,
+        "report": None if isinstance(child, Running) else _report(child.report),
+        "usage": _usage(child.usage),
+        "evidence": _evidence(child.evidence),
+    }
+    if isinstance(child, Running):
+        item |= {"activity": child.activity, "idleSeconds": round(child.idle_seconds, 1)}
+    if check := child.check:
+        item["check"] = {"name": check.name, "exitCode": check.exit_code, "output": check.output}
+    if changes := child.changes:
+        item["changes"] = {
+            "files": list(changes.files),
+            "insertions": changes.insertions,
+            "deletions": changes.deletions,
+            "conflictsWith": list(changes.conflicts_with),
+        }
+    if child.warnings:
+        item["warnings"] = list(child.warnings)
+    return item
+
+
+def _report(report: Report | None) -> Json | None:
+    if report is None:
+        return None
+    data: Json = {
+        "summary": report.summary,
+        "artifacts": [
+            {"path": artifact.path, "relation": artifact.relation, "note": artifact.note}
+            for artifact in report.artifacts
+        ],
+        "decisions": list(report.decisions),
+        "nextSteps": list(report.next_steps),
+    }
+    if report.details:
+        data["details"] = report.details
+    if report.data_json is not None:
+        data["data"] = json.loads(report.data_json)
+    return data
+
+
+def _evidence(evidence: Evidence) -> Json:
+    return {
+        "filesRead": list(evidence.files_read),
+        "filesChanged": list(evidence.files_changed),
+        "commands": [{"command": c.command, "exitCode": c.exit_code} for c in evidence.commands],
+        "unsupportedClaims": [{"path": c.path, "why": c.why} for c in evidence.unsupported_claims],
+    }
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "turns": usage.turns,
+        "inputTokens": usage.input_tokens,
+        "cachedTokens": usage.cached_tokens,
+        "outputTokens": usage.output_tokens,
+        "costUsd": usage.cost_usd and round(usage.cost_usd, 9),
+        "seconds": round(usage.seconds, 2),
+    }

@@ -1,0 +1,1 @@
+"""Every wrapper around a child's `Model`. `stack` puts them in order."""

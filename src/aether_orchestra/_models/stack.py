@@ -1,0 +1,68 @@
+"""The wrappers between a child's loop and its providers, outermost first.
+
+`StallLimit`, `TurnLimit`, `DistinctCalls`, `FallingBack`, `Compacting` and `Rotating` see turns.
+`Retrying` makes attempts of them. Each attempt waits for its budget (`Budgeted`), then for its
+endpoint and a permit (`RateLimited`), before it counts as sent (`Metered`) and gets a span.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import SetupError
+from aether_orchestra._core.protocols import Model
+from aether_orchestra._models.budget import DEFAULT_OUTPUT_TOKENS, Budgeted
+from aether_orchestra._models.compaction import Compacting, CompactionState
+from aether_orchestra._models.fallback import FallingBack
+from aether_orchestra._models.metering import Metered
+from aether_orchestra._models.portable import PortableTools
+from aether_orchestra._models.rate_limit import RateLimited
+from aether_orchestra._models.retry import Retrying
+from aether_orchestra._models.turns import DistinctCalls, Rotating, StallLimit, TurnLimit
+from aether_orchestra._providers import Providers
+from aether_orchestra._providers.facts import unpriced
+from aether_orchestra._providers.prices import FREE, Price
+from aether_orchestra._settings.definitions import AgentDefinition
+
+Trace: TypeAlias = Callable[[Model, str, AgentDefinition, ChildContext], Model]
+
+
+async def child_model(
+    agent: AgentDefinition, providers: Providers, context: ChildContext, trace: Trace | None
+) -> Model:
+    """Raises `SetupError`, before any request, if the child's own model is unusable."""
+    state = CompactionState()
+
+    async def set_up(names: str) -> Model:
+        parts, windows = [], []
+        for name in map(str.strip, names.split(",")):
+            facts = await providers.facts_for(agent, name)
+            parts.append(await _attempts(agent, name, facts.price, providers, context, trace))
+            windows.append(facts.context_window)
+        return Compacting(Rotating(parts), context, min(filter(None, windows), default=None), state)
+
+    model = FallingBack(await set_up(agent.model), context, list(agent.fallback_models), set_up)
+    return StallLimit(TurnLimit(DistinctCalls(model), context))
+
+
+async def _attempts(
+    agent: AgentDefinition,
+    name: str,
+    price: Price | None,
+    providers: Providers,
+    context: ChildContext,
+    trace: Trace | None,
+) -> Model:
+    reservation = context.reservation
+    if reservation and reservation.counts_dollars and price is None:
+        raise SetupError(unpriced(name))
+    model, limiter = await providers.model_for(agent, name, context)
+    if not name.startswith("python:"):
+        model = PortableTools(model, context.warn)
+    if trace:
+        model = trace(model, name, agent, context)
+    model = RateLimited(Metered(model, context, price), name, limiter, context)
+    if reservation:
+        output_tokens = agent.model_settings.max_tokens or DEFAULT_OUTPUT_TOKENS
+        model = Budgeted(model, context, reservation, price or FREE, output_tokens)
+    return Retrying(model)

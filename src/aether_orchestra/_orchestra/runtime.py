@@ -1,0 +1,81 @@
+"""The root nursery, and the parts that live as long as it does."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+from attrs import frozen
+
+from aether_orchestra._core.errors import JournalError
+from aether_orchestra._core.limits import Limits
+from aether_orchestra._core.questions import OnQuestion
+from aether_orchestra._git.store import Store
+from aether_orchestra._journal import RETENTION, SqliteJournal, open_journal
+from aether_orchestra._orchestra.batches import Batches
+from aether_orchestra._orchestra.project import StrPath
+from aether_orchestra._orchestra.reloading import SettingsReloader
+from aether_orchestra._orchestra.wiring import Wiring, load_for
+from aether_orchestra._program.agents import Program
+from aether_orchestra._providers import open_providers
+from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._settings.state import journal_path
+from aether_orchestra._util.groups import unwrapped
+
+
+@frozen
+class Runtime:
+    """An open project. `Orchestra` is its public face; the commands use it as it is."""
+
+    reloader: SettingsReloader
+    batches: Batches
+    journal: SqliteJournal
+    changes: Store
+
+    @property
+    def settings(self) -> Settings:
+        return self.reloader.current.settings
+
+
+@asynccontextmanager
+async def open_runtime(
+    root: StrPath,
+    program: Program,
+    *,
+    limits: Limits | None = None,
+    on_question: OnQuestion | None = None,
+    journal: bool | StrPath = False,
+) -> AsyncIterator[Runtime]:
+    environ = dict(os.environ)
+    path = journal_path(environ) if journal is True else Path(journal) if journal else None
+    load = partial(load_for, program, Path(root).resolve(), limits)
+    settings = load()
+    with unwrapped():
+        async with (
+            open_journal(path, settings.root, program.model) as store,
+            open_providers(environ, settings.catalog) as providers,
+            trio.open_nursery() as nursery,
+        ):
+            wiring = Wiring(
+                environ=environ,
+                program=program,
+                providers=providers,
+                journal=store,
+                journal_path=path,
+                on_question=on_question,
+            )
+            reloader = SettingsReloader(load, wiring.build, nursery)
+            await reloader.begin(settings)
+            changes = Store(environ)
+            await changes.recover()
+            if path is not None:
+                with suppress(JournalError):  # new work does not depend on it
+                    await changes.prune(RETENTION, None, store.has)
+            batches = Batches(reloader, store, changes, nursery, wiring.live)
+            try:
+                yield Runtime(reloader, batches, store, changes)
+            finally:
+                await batches.close()
+                nursery.cancel_scope.cancel()

@@ -1,0 +1,108 @@
+"""From one version of the settings to the environment that batches run in."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import trio
+from attrs import evolve, field, frozen
+
+from aether_orchestra._core.batch_state import BatchState
+from aether_orchestra._core.environment import BatchEnvironment
+from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.limits import Limits
+from aether_orchestra._core.questions import OnQuestion
+from aether_orchestra._git.store import Store
+from aether_orchestra._journal import SqliteJournal
+from aether_orchestra._orchestra.keys import search_key, split_keys
+from aether_orchestra._orchestra.project import load_project, spawn_choices
+from aether_orchestra._program.agents import Program
+from aether_orchestra._providers import Providers
+from aether_orchestra._providers.catalog import key_variables
+from aether_orchestra._runners.services import Services
+from aether_orchestra._runners.stack import AgentRunner, RunAgent
+from aether_orchestra._runners.worktree import Worktrees
+from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._telemetry import Telemetry
+from aether_orchestra._tools.toolset import ToolEnvironment
+
+
+def load_for(program: Program, root: Path, limits: Limits | None) -> Settings:
+    """The project's settings, with what the program gave in code."""
+    settings = program.complete(load_project(root, program.model, program.given))
+    if program.runner and settings.temporal:
+        raise UsageError(
+            'runner: it cannot reach a Temporal worker; remove it, or "temporal" from '
+            "orchestra.json"
+        )
+    return evolve(settings, limits=(limits or Limits()).over(settings.limits))
+
+
+@frozen(kw_only=True)
+class Wiring:
+    """What outlives any one version of the settings."""
+
+    environ: Mapping[str, str] = field(repr=False)
+    program: Program
+    providers: Providers
+    journal: SqliteJournal
+    journal_path: Path | None
+    on_question: OnQuestion | None
+    live: dict[str, BatchState] = field(factory=dict)
+
+    def build(self, settings: Settings, nursery: trio.Nursery) -> BatchEnvironment:
+        """Servers that children share run in `nursery`."""
+        services = self._services(settings, nursery)
+        self.journal.hide(services.tools.secrets)
+        return BatchEnvironment(
+            runner=AgentRunner(services, self._remote(services)),
+            directory=settings.root,
+            journal=self.journal,
+            limits=settings.limits,
+            agent_limits={name: agent.limits for name, agent in settings.agents.items()},
+            secrets=services.tools.secrets,
+            live=self.live,
+            on_question=self.on_question,
+            tracing=services.telemetry.tracing,
+        )
+
+    def _services(self, settings: Settings, nursery: trio.Nursery) -> Services:
+        public, secrets = split_keys(settings, self.environ, key_variables(settings.catalog))
+        tools = ToolEnvironment(
+            settings=settings,
+            environ=public,
+            nursery=nursery,
+            secrets=secrets,
+            search_key=search_key(self.environ),
+            spawn_choices=spawn_choices(settings),
+            python_tools=self.program.tools_for,
+            journal=self.journal_path and self.journal_path.absolute(),
+        )
+        return Services(
+            settings=settings,
+            providers=self.providers.under(settings.catalog, self.program.models.by_name),
+            tools=tools,
+            telemetry=Telemetry(settings.telemetry, self.environ, secrets, nursery),
+            worktrees=Worktrees(
+                settings=settings,
+                store=Store(public),
+                secrets=secrets,
+                occupy=tools.occupy,
+                live=self.live,
+                nursery=nursery,
+            ),
+            custom=self.program.runner,
+        )
+
+    def _remote(self, services: Services) -> RunAgent | None:
+        settings = services.settings
+        if not settings.temporal or settings.callers_tools is not None:
+            return None
+        from aether_orchestra._runners.temporal.runner import TemporalRunner
+
+        return TemporalRunner(
+            worktrees=services.worktrees,
+            temporal=settings.temporal,
+            environ=self.environ,
+            model=self.program.model,
+            python_tools=self.program.tools_for,
+        )

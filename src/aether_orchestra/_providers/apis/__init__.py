@@ -1,0 +1,1 @@
+"""The wire formats: requests to bytes, and streams to turns. No I/O."""

@@ -1,0 +1,36 @@
+"""Confining a child's commands, its checks among them."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import SetupError
+from aether_orchestra._core.outcomes import Job, Outcome
+from aether_orchestra._runners.protocol import ChildRunner, Work
+from aether_orchestra._runners.services import Services
+from aether_orchestra._settings.definitions import AgentDefinition
+
+_NOTE = (
+    "Your commands run in a sandbox. They have no network, can write only to the project and to "
+    "/tmp, and cannot change .git or .aether."
+)
+
+
+def with_sandbox(
+    inner: ChildRunner, job: Job, agent: AgentDefinition, services: Services
+) -> ChildRunner:
+    if not (job.sandbox or agent.sandbox):
+        return inner
+    if services.custom:
+        raise SetupError("A custom runner runs in this process, which no `sandbox` can confine")
+    from aether_orchestra._runners.sandbox_setup import sandboxed  # Loads pydantic.
+
+    @asynccontextmanager
+    async def runner(job: Job, context: ChildContext) -> AsyncIterator[Work[Outcome]]:
+        async with (
+            sandboxed(context, services.tools) as inside,
+            inner(job, inside.with_note(_NOTE)) as work,
+        ):
+            yield work
+
+    return runner

@@ -1,0 +1,99 @@
+"""Agents that are defined in other products' files.
+
+Each product's module turns its files into drafts, and `definition` turns a draft into an agent.
+Nothing that a file names is run, and whatever cannot be translated takes tools away.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+
+from attrs import frozen
+
+from aether_orchestra._core.limits import Limits
+from aether_orchestra._settings.catalog import Catalog
+from aether_orchestra._settings.definitions import AgentDefinition, Problem
+from aether_orchestra._settings.importers.definition import define, report
+from aether_orchestra._settings.importers.draft import Draft
+from aether_orchestra._settings.importers.models import ModelNames
+from aether_orchestra._settings.importers.places import Place
+from aether_orchestra._settings.layers import Inherited
+from aether_orchestra._settings.models import read_model
+from aether_orchestra._settings.nodes import Node, noting
+from aether_orchestra._settings.variables import Scope, expand_tilde
+from aether_orchestra._util.text import composed, printable
+
+# Each is a module of this package with a `drafts(place)`.
+PRODUCTS = ("claude", "codex", "opencode", "gemini", "copilot")
+
+
+@frozen
+class Imports:
+    """The agents that were found. `asked` is whether orchestra.json has `import`."""
+
+    drafts: dict[str, Draft]
+    asked: bool
+    default_model: Node | None
+    scope: Scope
+
+    def define(
+        self, defaults: Inherited, catalog: Catalog, limits: Limits, errors: list[str]
+    ) -> Iterator[tuple[AgentDefinition, list[str]]]:
+        """Each agent with its errors. `errors` gets those that are no one agent's."""
+        if self.default_model:
+            with noting(errors):
+                read_model(self.default_model, catalog)
+        configured = {name for layer in defaults.providers for name in layer.errors}
+        configured |= set(catalog.providers)
+        models = ModelNames(catalog, self.default_model, configured, self.scope.variables)
+        for draft in self.drafts.values():
+            yield define(draft, self.scope, defaults, models, limits, asked=self.asked)
+
+    def reports(self) -> dict[str, tuple[Problem, ...]]:
+        """What was mapped and dropped, once the agents are defined."""
+        return {name: () if draft.error else report(draft) for name, draft in self.drafts.items()}
+
+
+def find_imports(
+    files: Sequence[Node],
+    scope: Scope,
+    taken: Collection[str],
+    errors: list[str],
+    warnings: list[str],
+    *,
+    has_settings: bool,
+) -> Imports:
+    """`files` are the orchestra.json files, the project's last. `taken` are our agents' names."""
+    asked, default_model = _last(files, "import"), _last(files, "defaultModel")
+    products = [] if asked or has_settings else list(PRODUCTS)
+    with noting(errors):
+        for item in asked.items() if asked else ():
+            with noting(errors):
+                products.append(item.choice(PRODUCTS))
+    home = Path(os.path.realpath(expand_tilde(Path("~"), scope.variables)))
+    bases = dict.fromkeys((scope.root, home) if asked else (scope.root,))
+    places = [Place(scope.root, base, not asked, scope.files, warnings) for base in bases]
+
+    found: dict[str, Draft] = {}
+    for product in dict.fromkeys(products):
+        read = import_module(f"{__name__}.{product}").drafts
+        own: set[str] = set()
+        for draft in (draft for place in places for draft in read(place)):
+            draft.name = name = composed(printable(draft.name).strip())
+            namesake = found.get(name)
+            # An agent that is switched off hides only its own product's namesakes.
+            if name not in taken and not (namesake and (namesake.invocable or name in own)):
+                found[name] = draft
+                own.add(name)
+            elif draft.invocable:
+                winner = namesake.source if namesake else "settings.json"
+                warnings.append(
+                    f'{draft.source}: not imported, as {winner} has an agent named "{name}" too; '
+                    "rename one"
+                )
+    return Imports(found, asked is not None, default_model, scope)
+
+
+def _last(files: Sequence[Node], key: str) -> Node | None:
+    return next((file[key] for file in reversed(files) if file[key].given), None)

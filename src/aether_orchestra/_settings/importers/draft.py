@@ -1,0 +1,138 @@
+"""An agent as another product's file describes it, and what the products' readers share."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias, get_args
+
+from attrs import define, field
+
+from aether_orchestra._core.errors import SettingsError
+from aether_orchestra._settings.definitions import Effort
+from aether_orchestra._settings.front_matter import BadMarkdown, Markdown
+from aether_orchestra._settings.importers.grants import LOOK, WEB, Grants
+from aether_orchestra._settings.keys import UnknownKey
+from aether_orchestra._settings.nodes import Node
+from aether_orchestra._settings.spelling import squash
+from aether_orchestra._util.text import one_line
+
+# A product's name for a tool to ours: none if we have no such tool.
+Translate: TypeAlias = Callable[[str], Iterable[str]]
+
+
+@define
+class Draft:
+    """`servers` are entries in our own format; `borrowed` names servers that are defined elsewhere.
+
+    `options` are fields of the definition. `mapped` and `dropped` are what `check` tells.
+    """
+
+    name: str
+    source: str
+    description: str = ""
+    prompt: str = ""
+    invocable: bool = True
+    models: tuple[str, ...] = ()
+    sampling: dict[str, float] = field(factory=dict)
+    limits: dict[str, Any] = field(factory=dict)
+    options: dict[str, Any] = field(factory=dict)
+    grants: Grants = field(factory=Grants)
+    servers: dict[str, dict[str, Any]] = field(factory=dict)
+    server_tools: dict[str, tuple[str, ...]] = field(factory=dict)
+    borrowed: set[str] = field(factory=set)
+    mapped: list[str] = field(factory=list)
+    dropped: list[str] = field(factory=list)
+    error: str | None = None
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """A fault disables the agent. It keeps its name, so that no wider namesake stands in."""
+        try:
+            yield
+        except BadMarkdown as error:
+            self.error = f"{self.source}: {error}"
+        except SettingsError as error:
+            self.error = str(error)
+
+    def begin(self, page: Markdown, used: Collection[str], unused: Collection[str] = ()) -> None:
+        """Take what all formats share, and judge the other keys.
+
+        The caller reads those in `used`. Those in `unused` are known to restrict nothing.
+        """
+        self.description, self.prompt = page.text("description"), page.body
+        read = {squash(key) for key in ("name", "description", "model", *used)}
+        harmless = {squash(key) for key in unused}
+        for key in page.repeated:
+            if _restricts(key, ""):
+                raise BadMarkdown(f'"{key}" is written twice; join them into one')
+        ignored = [key for key in page.fields if squash(key) not in read]
+        for key in ignored:
+            if squash(key) not in harmless and _restricts(key, page.fields[key]):
+                raise BadMarkdown(
+                    f'the unknown key "{one_line(key, 60)}" looks like a restriction, '
+                    "which cannot safely be ignored; correct or remove it"
+                )
+        if ignored:
+            self.mapped.append(f"keys with no effect here: {listed(ignored)}")
+        self.models = page.items("model")
+
+    def allow_only(self, names: Iterable[str], translate: Translate) -> None:
+        found = {name: tuple(translate(name)) for name in names}
+        if lost := [name for name, ours in found.items() if not ours]:
+            self.dropped.append(f"tools with no equal here: {listed(lost)}")
+        if not any("*" in ours for ours in found.values()):
+            self.grants.keep(tool for ours in found.values() for tool in ours)
+
+    def read_only(self, why: str) -> None:
+        self.grants.keep(LOOK + WEB)
+        self.mapped.append(f"{one_line(why, 80)} leaves only tools that read")
+
+    def take_sampling(self, page: Markdown) -> None:
+        for key in ("temperature", "topP"):
+            if page.text(key):
+                self.sampling[key] = _number(page, key)
+
+    def take_limit(self, page: Markdown, key: str, limit: str, unit: int = 1) -> None:
+        if page.text(key):
+            value = _number(page, key) * unit
+            if not 1 <= value < 2**53:
+                raise BadMarkdown(f'"{key}" is out of range')
+            self.limits[limit] = int(value)
+
+    def take_effort(self, word: str) -> None:
+        if (effort := word.lower().replace("none", "disabled")) in get_args(Effort):
+            self.options["reasoning_effort"] = effort
+        elif word:
+            self.dropped.append(f'the unknown reasoning effort "{one_line(word, 40)}"')
+
+
+def page_of(table: object, what: str) -> Markdown:
+    """A TOML or JSON table, to be read as front matter is."""
+    if not isinstance(table, Mapping):
+        raise BadMarkdown(f'"{one_line(what, 60)}" must hold keys and values')
+    return Markdown(_as_text(table), "", tuple(getattr(table, "repeated", ())))
+
+
+def listed(names: Iterable[str]) -> str:
+    return one_line(", ".join(names), 400)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return value if isinstance(value, str) else "" if value is None else str(value).lower()
+
+
+def _restricts(key: str, value: object) -> bool:
+    return UnknownKey(key, Node(value, "", []), None).is_access
+
+
+def _number(page: Markdown, key: str) -> float:
+    try:
+        if math.isfinite(number := float(page.text(key))):
+            return number
+    except ValueError:
+        pass
+    raise BadMarkdown(f'"{key}" must be a number, not "{one_line(page.text(key), 40)}"')

@@ -1,1 +1,0 @@
-"""`spawn_subagent` apart from any protocol: its definition, arguments and result."""

@@ -1,0 +1,152 @@
+"""Which paths a child's file tools may touch."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from attrs import field, frozen
+
+from aether_orchestra._core.actions import ActionLog, Kind, name_of
+from aether_orchestra._core.context import Confinement
+from aether_orchestra._core.errors import SetupError, ToolError
+from aether_orchestra._settings.state import state_directory
+from aether_orchestra._tools.flags import relocate
+from aether_orchestra._tools.saved_output import SavedOutput
+from aether_orchestra._tools.skills import skill_directories
+from aether_orchestra._tools.skills.catalog import belongs_to_skill
+from aether_orchestra._tools.toolset import ToolEnvironment
+from aether_orchestra._util.text import one_line
+
+PROTECTED_NAMES = frozenset({".git", ".aether"})
+_MAX_PATH_CHARS = 4096
+
+
+def real(path: Path | str) -> Path:
+    """Follow every symlink. Unlike `Path.resolve`, this leaves a loop for `open` to report."""
+    return Path(os.path.realpath(path))
+
+
+def root_dir(server: str, given: Path, project: Path, directory: Path) -> Path:
+    """Where a server's `--root-dir` leads for a child that works in `directory`."""
+    root = real(relocate(given, project, directory))
+    if not root.is_dir():
+        raise SetupError(f"the {server} server's --root-dir, {root}, is not a directory")
+    return root
+
+
+def _tidied(path: Path) -> Path:
+    return Path(os.path.normpath(path))
+
+
+def _folded(path: Path) -> Path:
+    # On macOS, .GIT is .git.
+    return Path(str(path).casefold())
+
+
+def configuration_paths(environment: ToolEnvironment) -> set[Path]:
+    """The real places of what decides an agent's powers, wherever symlinks put them."""
+    settings = environment.settings
+    paths = {settings.root / name for name in PROTECTED_NAMES} | set(settings.files)
+    paths |= set(settings.root.glob(".aether/*"))
+    if home := environment.environ.get("AETHER_HOME"):
+        paths.add(Path(home, "mcp.json"))
+    for agent in settings.agents.values():
+        paths |= {prompt for prompt in agent.prompts if isinstance(prompt, Path)}
+    return set(map(real, paths))
+
+
+def _configuration(environment: ToolEnvironment) -> frozenset[Path]:
+    return frozenset(map(_folded, configuration_paths(environment)))
+
+
+def _state(environment: ToolEnvironment) -> Path:
+    return _folded(state_directory(environment.environ))
+
+
+@frozen
+class Workspace:
+    """`directory` is the child's copy of the project; `root`, where its tools work, is real."""
+
+    root: Path
+    directory: Path
+    environment: ToolEnvironment
+    sandbox: Confinement | None = field(default=None, kw_only=True)
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        return self.environment.environ_in(self.directory)
+
+    actions: ActionLog = field(factory=ActionLog, kw_only=True, eq=False)
+
+    def resolve(self, given: str, *, write: bool = False) -> Path:
+        """The real path for a model's path, if the child may use it. This is the only guard."""
+        if "\0" in given or len(given) > _MAX_PATH_CHARS:
+            raise ToolError(f"{one_line(given)} is not a valid path.")
+        spelt = Path.home() / given[2:] if given.startswith("~/") else self.root / given
+        with explained(given):
+            path = real(spelt)
+            # After a loop, realpath leaves links unfollowed, as in loop/../link.
+            if path != spelt and path != real(path):
+                raise ToolError(f"{given} goes through a loop of symlinks.")
+        places = (self.root, *self.environment.settings.allow_paths)
+        if not any(map(path.is_relative_to, places)) and (
+            write or not self.environment.shared(SavedOutput).holds(path)
+        ):
+            inside = ", ".join(map(str, places))
+            raise ToolError(f"{given} is outside the project. File tools stay inside {inside}.")
+        if write and (self._is_protected(path) or self._is_protected(_tidied(spelt))):
+            raise ToolError(
+                f"{given} is protected: file tools never change git's data, the agents' "
+                "configuration or their saved state. If it needs a change, say so in your report."
+            )
+        if write and self.sandbox and not self.sandbox.may_write(path):
+            raise ToolError(f"{given} is read-only in your sandbox.")
+        return path
+
+    def note(self, kind: Kind, *paths: Path) -> None:
+        """Put resolved paths in the child's evidence."""
+        for path in paths:
+            self.actions.note(kind, name_of(path, self._real_directory))
+
+    @cached_property
+    def _real_directory(self) -> Path:
+        return real(self.directory)
+
+    def show(self, path: Path) -> str:
+        """A resolved path as results give it: from the root, if it is inside."""
+        text, prefix = str(path), f"{self.root}/"
+        return "." if path == self.root else text.removeprefix(prefix)
+
+    def _is_protected(self, path: Path) -> bool:
+        project, path = _folded(real(self.directory)), _folded(path)
+        # What a path shares with the project does not count: the project may be anywhere.
+        shared = Path(os.path.commonpath([project, path]))
+        if PROTECTED_NAMES.intersection(path.relative_to(shared).parts):
+            return True
+        state = self.environment.shared(_state)
+        if path.is_relative_to(state) and not (shared == project and project.is_relative_to(state)):
+            return True
+        places = [path]
+        if shared == project:
+            places.append(_folded(real(self.environment.settings.root)) / path.relative_to(project))
+        # Loading a skill runs its commands, so writing one would be a way to a shell.
+        skills = self.environment.shared(skill_directories)
+        if any(belongs_to_skill(at, each) for at in places for each in skills):
+            return True
+        configuration = self.environment.shared(_configuration)
+        return any(not configuration.isdisjoint((at, *at.parents)) for at in places)
+
+
+@contextmanager
+def explained(given: str) -> Iterator[None]:
+    """Turn the system's refusals about a path into errors for the model."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise ToolError(f"{given} does not exist.") from None
+    except OSError as error:
+        raise ToolError(f"{one_line(given)}: {error.strerror}.") from None
+    except UnicodeEncodeError:
+        raise ToolError(f"{one_line(given)} is not a valid path.") from None

@@ -1,0 +1,203 @@
+"""One session with a server, through the official client."""
+
+import json
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import trio
+from attrs import evolve
+from mcp import Client, InputRequiredRoundsExceededError, types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic import ValidationError
+
+from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.events import Notice
+from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
+from aether_orchestra._settings.definitions import HttpServer, StdioServer
+from aether_orchestra._tools.mcp.calls import (
+    MAX_QUESTIONS,
+    SILENCE_SECONDS,
+    PendingCall,
+    PendingCalls,
+)
+from aether_orchestra._tools.mcp.convert import tool_result, tool_spec, well_formed_json
+from aether_orchestra._tools.mcp.errors import ServerError, SessionLostError
+from aether_orchestra._tools.mcp.http import HttpTransport
+from aether_orchestra._tools.mcp.stdio import StdioTransport
+from aether_orchestra._tools.mcp.transport import Transport
+from aether_orchestra._tools.toolset import ToolEnvironment
+from aether_orchestra._util.groups import lone
+from aether_orchestra._util.secrets import Secrets
+from aether_orchestra._util.text import one_line, well_formed
+
+START_SECONDS = 120  # `npx` and `uvx` may have to download the server first
+RELIST_SECONDS = 10
+MAX_PAGES = 1000
+
+# Without a handler, Python prints the SDK's logged tracebacks on stderr. What matters in them
+# reaches the child as an error, and a program that sets up logging still gets them.
+for _name in ("mcp.client", "mcp.shared", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+async def hold_connection(
+    server: StdioServer | HttpServer,
+    directory: Path,
+    environment: ToolEnvironment,
+    ready: Callable[["McpConnection"], None],
+) -> None:
+    """Connect, hand the connection to `ready`, and keep it open for as long as it is of use."""
+
+    async def hold(transport: Transport, mode: str) -> None:
+        await McpConnection(server.name, transport, mode, environment.secrets).hold(ready)
+
+    if isinstance(server, HttpServer):
+        await hold(HttpTransport(server), "auto")
+        return
+    try:
+        await hold(StdioTransport(server, directory, environment), "auto")
+    except _HandshakeCutError:
+        # Some older servers exit if their first request is not `initialize`.
+        await hold(StdioTransport(server, directory, environment), "legacy")
+
+
+class _HandshakeCutError(ServerError):
+    """The server went away before the protocol's version was agreed."""
+
+
+class McpConnection:
+    """One task runs `hold`. Any task may then use the rest."""
+
+    def __init__(self, name: str, transport: Transport, mode: str, secrets: Secrets) -> None:
+        self.instructions = ""
+        self._transport = transport
+        self._secrets = secrets
+        self._calls = PendingCalls(name)
+        self._client = Client(
+            transport.open(),
+            mode=mode,
+            client_info=types.Implementation(
+                name="aether-orchestra", version=version("aether-orchestra")
+            ),
+            message_handler=self._notice,
+            elicitation_callback=self._calls.answer,
+            elicitation_capabilities=types.ElicitationCapability(
+                form=types.FormElicitationCapability()
+            ),
+            input_required_max_rounds=MAX_QUESTIONS,
+            # The tool has run by then, and a model can read a result that breaks its schema.
+            validate_tool_results=False,
+            cache=None,
+        )
+        self._specs: list[ToolSpec] = []
+        self._stale = False
+        self._listing = trio.Lock()
+
+    @property
+    def usable(self) -> bool:
+        return not self._transport.ended.is_set()
+
+    @property
+    def ending(self) -> str:
+        return self._transport.ending
+
+    async def hold(self, ready: Callable[["McpConnection"], None]) -> None:
+        agreed = False
+        try:
+            with trio.move_on_after(START_SECONDS) as starting:
+                async with self._client:
+                    agreed = True
+                    self.instructions = well_formed(self._client.instructions or "")
+                    await self._list()
+                    starting.deadline = float("inf")
+                    ready(self)
+                    await self._transport.ended.wait()
+                    await self._calls.drain()  # over HTTP, they can still be answered
+        except Exception as error:
+            cause = lone(error)
+            cut = not agreed and isinstance(cause, ConnectionClosedError)
+            raise (_HandshakeCutError if cut else ServerError)(self._explain(cause)) from error
+        finally:
+            self._transport.end("was disconnected")
+        if starting.cancelled_caught:
+            raise ServerError(
+                f"did not start within {START_SECONDS} s{self._transport.last_words()}"
+            )
+
+    async def tools(self) -> list[ToolSpec]:
+        """The tools, listed again if the server has said that they changed."""
+        with trio.move_on_after(RELIST_SECONDS), suppress(Exception):  # the old list will serve
+            async with self._listing:
+                if self._stale:
+                    await self._list()
+        return self._specs
+
+    async def call(self, name: str, arguments: Json, context: ChildContext) -> ToolResult:
+        if not self.usable:
+            raise ServerError(self.ending)
+        call = PendingCall(context)
+
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            if not call.done.is_set():
+                call.heard()
+                share = progress / total if total and 0 <= progress <= total else None
+                said = self._secrets.hide(f"{name}: {message or 'working'}")
+                context.emit(Notice(one_line(said), share))
+
+        try:
+            with self._calls.pending(call):
+                answer = await self._client.call_tool(
+                    name, well_formed_json(arguments), progress_callback=progress
+                )
+                result = tool_result(answer)
+                return evolve(result, text="\n".join(filter(None, [result.text, *call.notes])))
+        except SessionNotFoundError as error:
+            raise SessionLostError(self.ending) from error
+        except Exception as error:
+            message = self._explain(lone(error))
+            if isinstance(error, ConnectionClosedError):
+                message += "\nThe call was not repeated, and may or may not have taken effect."
+            raise ServerError("\n".join([message, *call.notes])) from error
+        raise ServerError(
+            f"was silent for {SILENCE_SECONDS} s, so the call was cancelled. "
+            "It may have taken effect."
+        )
+
+    async def _list(self) -> None:
+        self._stale = False
+        tools: dict[str, types.Tool] = {}
+        cursor = None
+        for _ in range(MAX_PAGES):
+            try:
+                page = await self._client.list_tools(cursor=cursor)
+            except MCPError:
+                if self._client.server_capabilities.tools is None and self.usable:
+                    return  # it serves only resources or prompts
+                raise
+            tools.update((tool.name, tool) for tool in page.tools)
+            if not (cursor := page.next_cursor):
+                specs = [spec for tool in tools.values() if (spec := tool_spec(tool))]
+                self._specs = self._secrets.hide(specs)
+                return
+        raise ServerError(f"was still listing tools after {MAX_PAGES} pages")
+
+    async def _notice(self, message: object) -> None:
+        self._stale |= isinstance(message, types.ToolListChangedNotification)
+
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, ServerError):
+            return str(error)
+        if known := self._transport.explain(error):
+            return known
+        if isinstance(error, MCPError):
+            data = "" if error.data is None else f" {json.dumps(error.data, ensure_ascii=False)}"
+            return f"answered with error {error.code}: {error.message}{data}"
+        if isinstance(error, InputRequiredRoundsExceededError):
+            return f"still wanted input after {MAX_QUESTIONS} rounds"
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            return f"sent a malformed answer: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        return f"failed: {str(error) or type(error).__name__}"

@@ -1,0 +1,38 @@
+"""Pointing a stdio server's paths at a child's own copy of the project."""
+
+import re
+from pathlib import Path
+
+from attrs import evolve
+
+from aether_orchestra._settings.definitions import StdioServer
+from aether_orchestra._tools.flags import relocate
+
+# git ignores what is installed, so a worktree has these only if its setup made them.
+_INSTALLED = frozenset({".venv", "venv", "node_modules"})
+
+
+def relocated(server: StdioServer, root: Path, directory: Path) -> StdioServer:
+    """The server as configured for `root`, by `${WORKSPACE}` or in full, for use in `directory`."""
+    if directory == root:
+        return server
+    mention = re.compile(rf"(?<![\w.~-]){re.escape(str(root))}(/[^\s:;,'\"]*|(?![\w.~-]))")
+
+    def move(text: str) -> str:
+        def new(match: re.Match[str]) -> str:
+            copy = f"{directory}{match[1]}"
+            installed = not _INSTALLED.isdisjoint(match[1].split("/"))
+            return match[0] if installed and not Path(copy).exists() else copy
+
+        return mention.sub(new, text)
+
+    command = server.command
+    if "/" in command:
+        copy = relocate(Path(command), root, directory)
+        command = str(copy if copy.exists() else root / command)
+    return evolve(
+        server,
+        command=command,
+        args=tuple(map(move, server.args)),
+        env=tuple((name, move(value)) for name, value in server.env),
+    )

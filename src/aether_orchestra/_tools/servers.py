@@ -1,0 +1,214 @@
+"""From an agent's servers to the tools that one child may call."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from html import escape
+from importlib import import_module
+
+import trio
+from attrs import evolve, frozen
+
+from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import SetupError
+from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
+from aether_orchestra._core.protocols import ChildTool
+from aether_orchestra._settings.definitions import (
+    AgentDefinition,
+    BuiltinServer,
+    Problem,
+    Server,
+    Settings,
+    ToolFilter,
+    UnusableServer,
+)
+from aether_orchestra._settings.spelling import did_you_mean
+from aether_orchestra._tools.deferred import FIND, Caller, Finder, for_deferred, names
+from aether_orchestra._tools.mcp import external_toolset
+from aether_orchestra._tools.saved_output import SavedOutput
+from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
+from aether_orchestra._util.caching import by_identity
+from aether_orchestra._util.open_files import most_tool_calls
+
+# Each is a module of this package with an `open_server(args, context, host)`, and a
+# `check_args(args, settings)` that starts nothing. Both raise `SetupError` for bad arguments.
+BUILTIN_SERVERS = ("coding", "skills", "subagents", "review", "survey", "plan", "tasks")
+
+
+@frozen
+class _Mounted:
+    """A server's tool under its full name. Each call is a step, and its result is bounded."""
+
+    spec: ToolSpec
+    tool: ChildTool
+    environment: ToolEnvironment
+    logs_actions: bool = True
+
+    async def __call__(self, arguments: Json, context: ChildContext) -> ToolResult:
+        async with context.step(self.environment.shared(_open_files)) as inside:
+            context.state.actions.note("used" if self.logs_actions else "may_change")
+            result = await self.tool(arguments, inside)
+        text = await self.environment.shared(SavedOutput).shorten(result.text)
+        return result if text is result.text else evolve(result, text=text)
+
+
+def _open_files(_: ToolEnvironment) -> trio.Semaphore:
+    return trio.Semaphore(most_tool_calls())
+
+
+@by_identity
+def _named(spec: ToolSpec, name: str) -> ToolSpec:
+    """One object for all siblings, so that what is worked out from it is shared too."""
+    return evolve(spec, name=name)
+
+
+@asynccontextmanager
+async def open_tools(
+    agent: AgentDefinition, context: ChildContext, environment: ToolEnvironment
+) -> AsyncIterator[Toolset]:
+    """Every tool that passes the ceiling and the agent's filter, with servers' instructions."""
+    callers = (environment.settings.callers_tools or {}).get(agent.name, ())
+    filters = (*environment.settings.tools, *callers, agent.tools)
+    relaxed = [for_deferred(each, agent.servers) for each in filters]
+    servers = [
+        server
+        for server in agent.servers
+        if all(_may_offer(each, server.name) for each in filters)
+        or (server.deferred and all(_may_offer(each, server.name) for each in relaxed))
+    ]
+    async with AsyncExitStack() as stack:
+        found = await _connect([s for s in servers if not _is_builtin(s)], context, environment)
+        for warning in _idle_denials(found, filters, agent.servers):
+            context.warn(warning)
+        for server in filter(_is_builtin, servers):
+            assert isinstance(server, BuiltinServer)
+            module = import_module(f"{__package__}.{server.name}")
+            opened = module.open_server(server.args, context, environment)
+            found[server.name] = await stack.enter_async_context(opened)
+        merged = _merge(found, servers, filters, relaxed, environment)
+        python = [
+            _Mounted(tool.spec, tool, environment, logs_actions=False)
+            for tool in environment.python_tools(agent.name)
+            if all(each.passes_python(tool.spec.name, tool.spec.hints) for each in filters)
+        ]
+        yield evolve(merged, tools=[*merged.tools, *python])
+
+
+def builtin_problems(agent: AgentDefinition, settings: Settings) -> Iterator[Problem]:
+    """What would go wrong in opening the agent's built-in servers."""
+    for server in agent.servers:
+        if not isinstance(server, BuiltinServer):
+            continue
+        if not _is_builtin(server):
+            fix = (
+                did_you_mean(server.name, BUILTIN_SERVERS) or f"; use {', '.join(BUILTIN_SERVERS)}"
+            )
+            why = f"there is no built-in server {server.name!r}{fix}"
+            yield Problem("warning", f"agent '{agent.name}': {why}")
+            continue
+        try:
+            import_module(f"{__package__}.{server.name}").check_args(server.args, settings)
+        except SetupError as error:
+            yield Problem("error", f"agent '{agent.name}': {error}")
+
+
+def _is_builtin(server: Server) -> bool:
+    return isinstance(server, BuiltinServer) and server.name in BUILTIN_SERVERS
+
+
+def _may_offer(tools: ToolFilter, server: str) -> bool:
+    """False if names alone rule out all of a server's tools, so that it need not start."""
+    prefix = f"{server}__"
+
+    def covers(matcher: object) -> bool:
+        return isinstance(matcher, str) and matcher[-1:] == "*" and prefix.startswith(matcher[:-1])
+
+    allowed = (not isinstance(m, str) or m.startswith(prefix) or covers(m) for m in tools.allow)
+    return (not tools.allow or any(allowed)) and not any(map(covers, tools.deny))
+
+
+async def _connect(
+    servers: list[Server], context: ChildContext, environment: ToolEnvironment
+) -> dict[str, Toolset]:
+    """Reach external servers together. One that fails costs its tools, not the child."""
+    found: dict[str, Toolset] = {}
+
+    async def connect(server: Server) -> None:
+        try:
+            if isinstance(server, UnusableServer):
+                raise SetupError(server.why)
+            if isinstance(server, BuiltinServer):
+                raise SetupError(f"the built-in servers are {', '.join(BUILTIN_SERVERS)}")
+            found[server.name] = await external_toolset(server, context, environment)
+        except SetupError as error:
+            context.warn(f"MCP server {server.name!r} is unavailable: {error}")
+
+    if servers:
+        async with trio.open_nursery() as nursery:
+            for server in servers:
+                nursery.start_soon(connect, server)
+    return found
+
+
+def _idle_denials(
+    found: dict[str, Toolset], filters: Sequence[ToolFilter], servers: Sequence[Server]
+) -> Iterator[str]:
+    """A misspelt denial leaves a tool open, and only the running server can show that."""
+    names = [f"{server}__{tool.spec.name}" for server in found for tool in found[server].tools]
+    for denial in (m for each in filters for m in each.deny if isinstance(m, str)):
+        owners = [server.name for server in servers if denial.startswith(f"{server.name}__")]
+        alone = ToolFilter(deny=(denial,))
+        if owners and set(owners) <= set(found) and all(alone.passes(n, {}) for n in names):
+            yield (
+                f'tools.deny has "{denial}", which matches no tool of MCP server {owners[0]!r}'
+                f"{did_you_mean(denial, names) or '; correct or remove it'}"
+            )
+
+
+def _merge(
+    found: dict[str, Toolset],
+    servers: Sequence[Server],
+    filters: Sequence[ToolFilter],
+    relaxed: Sequence[ToolFilter],
+    environment: ToolEnvironment,
+) -> Toolset:
+    """In name order, so that siblings send the same bytes and the longer name wins a clash.
+
+    `relaxed` are the `filters` as they apply to deferred tools.
+    """
+    deferrals = {server.name: server.deferred for server in servers}
+    tools: dict[str, ChildTool] = {}
+    homes: dict[str, str | None] = {}  # the server of each tool that is deferred
+    notes = []
+    for server, toolset in sorted(found.items()):
+        visible = False
+        for tool in toolset.tools:
+            spec, name = tool.spec, f"{server}__{tool.spec.name}"
+            deferred = (picks := deferrals.get(server)) and picks.passes(spec.name, spec.hints)
+            if all(each.passes(name, spec.hints) for each in (relaxed if deferred else filters)):
+                tools[name] = _Mounted(_named(spec, name), tool, environment, toolset.logs_actions)
+                homes[name] = server if deferred else None
+                visible = True
+        if visible and (text := environment.secrets.hide(toolset.instructions).strip()):
+            text = text.replace("</mcp-server", "&lt;/mcp-server")
+            notes.append(f'<mcp-server name="{escape(server)}">\n{text}\n</mcp-server>')
+    if hidden := {name: server for name, server in homes.items() if server}:
+        tools = _defer(tools, hidden, filters, environment)
+    heading = ["# MCP server instructions"] if notes else []
+    return Toolset(list(tools.values()), "\n\n".join(heading + notes))
+
+
+def _defer(
+    tools: dict[str, ChildTool],
+    hidden: dict[str, str],
+    filters: Sequence[ToolFilter],
+    environment: ToolEnvironment,
+) -> dict[str, ChildTool]:
+    """Put the proxy's tools in place of the hidden ones. They need no allowance of their own."""
+    behind = {name: tools[name] for name in hidden}
+    finder, caller = Finder(behind, hidden), Caller(behind)
+    proxy: dict[str, ChildTool] = {caller.spec.name: caller}
+    if not any(names(each.deny, FIND) for each in filters):
+        proxy[FIND] = _Mounted(finder.spec, finder, environment)
+    listed = {name: tool for name, tool in tools.items() if name not in hidden}
+    # A server's own tool keeps a name that the proxy wants, and then nothing can be deferred.
+    return tools if proxy.keys() & listed.keys() else listed | proxy

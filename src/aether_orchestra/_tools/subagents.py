@@ -1,0 +1,140 @@
+"""The built-in `subagents` server: a child's own `spawn_subagent`."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+import trio
+from attrs import evolve, frozen
+
+from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import OrchestraError, SetupError, ToolError, UsageError
+from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
+from aether_orchestra._core.outcomes import Job
+from aether_orchestra._core.protocols import ChildTool
+from aether_orchestra._delegation.arguments import parse_spawn
+from aether_orchestra._delegation.definition import spawn_instructions, spawn_spec
+from aether_orchestra._delegation.fit import fit_result
+from aether_orchestra._delegation.result import batch_result
+from aether_orchestra._git.applying import APPLY_SPEC, apply_changes
+from aether_orchestra._git.store import Store
+from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._tools.flags import Flags
+from aether_orchestra._tools.saved_output import KEEP_BYTES, SavedOutput
+from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
+
+# A longer result would be cut in the middle, as any tool's is.
+_MAX_RESULT_BYTES = 2 * KEEP_BYTES
+# A nested batch never outlives its call, so a child is not offered the ways to leave one running.
+_NOT_FOR_CHILDREN = ("runInBackground", "waitSeconds")
+_RAN_TO_THE_END = "{} has no effect for a sub-agent: these tasks have already ended."
+_AT_THE_BOTTOM = (
+    "You are as deep as limits.maxDepth allows, so spawn_subagent will refuse. "
+    "Do the work yourself."
+)
+
+
+@lru_cache(maxsize=128)
+def _parse(args: tuple[str, ...]) -> Namespace:
+    flags = Flags("subagents")
+    flags.add_argument("--project-root", "--dir", type=Path, default=Path(), metavar="DIR")
+    return flags.parse_args(args)
+
+
+def check_args(args: Sequence[str], settings: Settings) -> None:
+    """Another project's agents would be outside this one's tool ceiling."""
+    given = _parse(tuple(args)).project_root
+    if os.path.realpath(settings.root / given) != os.path.realpath(settings.root):
+        raise SetupError(
+            f'bad "args" for the subagents server: --project-root is {given}, but children can '
+            "spawn only this project's agents; remove the flag"
+        )
+
+
+@asynccontextmanager
+async def open_server(
+    args: Sequence[str], context: ChildContext, environment: ToolEnvironment
+) -> AsyncIterator[Toolset]:
+    check_args(args, environment.settings)
+    deepest = context.limits.max_depth
+    at_bottom = deepest is not None and context.depth >= deepest
+    instructions = _AT_THE_BOTTOM if at_bottom else spawn_instructions(environment.spawn_choices)
+    tools: list[ChildTool] = [environment.shared(_Spawn)]
+    if any((each / ".git").exists() for each in (context.directory, *context.directory.parents)):
+        tools.append(_Apply(Store(environment.environ)))
+    yield Toolset(tools, instructions, logs_actions=True)
+
+
+@frozen
+class _Apply:
+    """Merges the changes of a child that was made from this one's directory."""
+
+    _store: Store
+    spec: ToolSpec = APPLY_SPEC
+
+    async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
+        child_id = str(arguments.get("childId") or arguments.get("child_id") or "")
+        try:
+            result = await apply_changes(self._store, child_id, context.directory)
+        except OrchestraError as error:
+            raise ToolError(str(error)) from None
+        for name in result.files:
+            context.state.actions.note("changed", name)
+        return ToolResult(_dump(result.as_json()))
+
+
+class _Spawn:
+    def __init__(self, environment: ToolEnvironment) -> None:
+        self._saved_output = environment.shared(SavedOutput)
+        self._settings = environment.settings
+        spec = spawn_spec(environment.spawn_choices)
+        offered = spec.parameters["properties"]
+        properties = {name: offered[name] for name in offered if name not in _NOT_FOR_CHILDREN}
+        self.spec = evolve(spec, parameters=spec.parameters | {"properties": properties})
+
+    async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
+        try:
+            request = parse_spawn(arguments)
+            if context.sandbox:
+                _refuse_setups(request.jobs, self._settings)
+            batch = await context.spawn(request.jobs, **request.options)
+        except OrchestraError as error:
+            raise ToolError(f"Nothing was started: {error}") from None
+        result = batch_result(batch)
+        if request.run_in_background or request.wait_seconds is not None:
+            unused = "runInBackground" if request.run_in_background else "waitSeconds"
+            result["warnings"] = [*result.get("warnings", ()), _RAN_TO_THE_END.format(unused)]
+        return ToolResult(await self._text(result))
+
+    async def _text(self, result: Json) -> str:
+        if _bytes(result) <= _MAX_RESULT_BYTES:
+            return _dump(result)
+        with suppress(OSError):  # an unwritable state directory costs the copy, not the result
+            path = self._saved_output.new_file()
+            whole = json.dumps(result, ensure_ascii=False, indent=1)
+            await trio.Path(path).write_bytes(whole.encode())
+            result = {"wholeResultFile": str(path)} | result
+        return _dump(fit_result(result, _MAX_RESULT_BYTES, size=_bytes))
+
+
+def _refuse_setups(jobs: Sequence[Job], settings: Settings) -> None:
+    """A worktree's `setup` is not confined, and would run on what a sandboxed parent wrote."""
+    for job in jobs:
+        agent = settings.agents.get(job.agent_name)
+        if agent and agent.setup and (job.isolation or agent.isolation):
+            raise UsageError(
+                f"a worktree for '{agent.name}' needs a setup command, which cannot run from "
+                "your sandbox; use another agent, or do the work yourself"
+            )
+
+
+def _dump(result: Json) -> str:
+    return json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+
+
+def _bytes(result: Json) -> int:
+    return len(_dump(result).encode())
