@@ -33,7 +33,7 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def docs(session: nox.Session) -> None:
     """The manual, as a site in site/. A broken link or a page left out of the index fails."""
-    session.install("-e", ".", "furo", "myst-parser", "sphinx>=8.2")
+    session.install("-e", ".", *group("docs"))
     session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "--quiet", "docs", "site")
 
 

@@ -31,4 +31,8 @@ def test_an_example_runs_children_that_succeed(block, project, model, monkeypatc
 
     (script := tmp_path / "example.py").write_text(block.code, "utf-8")
     runpy.run_path(str(script), run_name="__main__")
-    assert {reason for batch in trio.run(list_batches) for reason in batch.reasons} == {"done"}
+    reasons = {reason for batch in trio.run(list_batches) for reason in batch.reasons}
+    if "open_batch(" in block.code:  # It has no journal, so it must judge itself.
+        assert "assert " in block.code
+    else:
+        assert reasons == {"done"}

@@ -35,7 +35,11 @@ def checked(event: Event) -> Event:
 
 @final
 class Context:
-    """A child's place in its batch, for the length of one call of a tool or a runner."""
+    """A child's place in its batch, for the length of one call of a tool or a runner.
+
+    `batch_id`, `child_id`, `task_id`, `agent_name` and `depth` say which child it is, and `limits`
+    what binds it. `directory` is where it works, which may be a worktree.
+    """
 
     def __init__(self, inner: ChildContext, portal: Portal, meter: Meter | None = None) -> None:
         self._inner = inner

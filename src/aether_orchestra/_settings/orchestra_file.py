@@ -3,7 +3,7 @@
 The classes are the file's format. To add a key, add a field: its name is the key in snake_case,
 and its type and validator say what the value may be. A type needs a hook below, once.
 A `Node` is read later, when both files are known, and so are the keys of `access` and `catalog`.
-`schema` finds new keys by itself; `aether-orchestra schema` prints docs/orchestra.schema.json anew.
+`schema` finds new keys by itself, and the manual's reference is made from it.
 """
 
 import functools
