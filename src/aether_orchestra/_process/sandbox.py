@@ -29,6 +29,7 @@ class Sandbox:
     shown: frozenset[Path]
     protected: frozenset[Path]
     masked: frozenset[Path]
+    writable: bool = True  # whether `directory` is
 
     def command(self, argv: Sequence[str], cwd: Path) -> list[str]:
         mounts = self._mounts()
@@ -44,7 +45,8 @@ class Sandbox:
 
     def may_write(self, path: Path) -> bool:
         closed = (*self.protected, *self.masked)
-        return path.is_relative_to(self.directory) and not any(map(path.is_relative_to, closed))
+        inside = self.writable and path.is_relative_to(self.directory)
+        return inside and not any(map(path.is_relative_to, closed))
 
     def _mounts(self) -> dict[Path, list[str]]:
         """How each place is mounted. Where two claim one place, the later wins."""
@@ -58,7 +60,7 @@ class Sandbox:
             mounts[path] = ["--ro-bind", str(path)]
         mounts |= {path: ["--tmpfs"] for path in self.hidden if path.is_dir()}
         mounts[TMP] = ["--bind", str(self.temporary)]
-        mounts[self.directory] = ["--bind", str(self.directory)]
+        mounts[self.directory] = ["--bind" if self.writable else "--ro-bind", str(self.directory)]
         # Bubblewrap makes the folders that lead to a mount, so these must not be the child's.
         for path in [path for path in mounts if TMP in path.parents]:
             mounts.setdefault(Path(*path.parts[:3]), ["--tmpfs"])

@@ -14,6 +14,9 @@ _NOTE = (
     "Your commands run in a sandbox. They have no network, can write only to the project and to "
     "/tmp, and cannot change .git or .aether."
 )
+_READ_ONLY_NOTE = (
+    "Your commands run in a sandbox. They have no network, and can write only to /tmp."
+)
 
 
 def with_sandbox(
@@ -25,11 +28,13 @@ def with_sandbox(
         raise SetupError("A custom runner runs in this process, which no `sandbox` can confine")
     from aether_orchestra._runners.sandbox_setup import sandboxed  # Loads pydantic.
 
+    writable = agent.sandbox != "read-only"
+
     @asynccontextmanager
     async def runner(job: Job, context: ChildContext) -> AsyncIterator[Work[Outcome]]:
         async with (
-            sandboxed(context, services.tools) as inside,
-            inner(job, inside.with_note(_NOTE)) as work,
+            sandboxed(context, services.tools, writable=writable) as inside,
+            inner(job, inside.with_note(_NOTE if writable else _READ_ONLY_NOTE)) as work,
         ):
             yield work
 

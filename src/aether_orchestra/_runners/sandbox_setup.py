@@ -28,7 +28,9 @@ _START_SECONDS = 30
 
 
 @asynccontextmanager
-async def sandboxed(context: ChildContext, tools: ToolEnvironment) -> AsyncIterator[ChildContext]:
+async def sandboxed(
+    context: ChildContext, tools: ToolEnvironment, *, writable: bool = True
+) -> AsyncIterator[ChildContext]:
     """The context with a sandbox that has been tried. Raises `SetupError` if there can be none."""
     directory = real(context.directory)
     program = _bubblewrap(directory, tools)
@@ -38,7 +40,7 @@ async def sandboxed(context: ChildContext, tools: ToolEnvironment) -> AsyncItera
             for name in PROTECTED_NAMES:
                 stack.enter_context(_mount_point(directory / name))
             temporary = await stack.enter_async_context(_temporary(tools))
-            sandbox = _plan(program, directory, temporary, git, tools)
+            sandbox = evolve(_plan(program, directory, temporary, git, tools), writable=writable)
             await _try(sandbox, tools)
         except OSError as error:
             raise SetupError(f"The sandbox could not be set up: {error}") from None

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from attrs import field, frozen
 
 from aether_orchestra._core.limits import DEFAULT_LIMITS, Limits
+from aether_orchestra._rules import AccessRules
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.telemetry import TelemetrySettings
 from aether_orchestra._settings.temporal import TemporalSettings
@@ -130,6 +131,7 @@ class AgentDefinition:
     prompts: tuple[Path | str, ...] = ()
     servers: tuple[Server, ...] = ()
     tools: ToolFilter = ToolFilter()
+    rules: AccessRules = field(factory=AccessRules)
     providers: Mapping[str, ProviderSettings] = field(factory=dict)
     model_settings: ModelSettings = ModelSettings()
     reasoning_effort: Effort | None = None
@@ -139,7 +141,7 @@ class AgentDefinition:
     check: str | None = None
     isolation: Literal["worktree"] | None = None
     setup: str | None = None
-    sandbox: bool = False
+    sandbox: bool | Literal["read-only"] = False
 
 
 @frozen

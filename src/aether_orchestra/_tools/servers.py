@@ -22,6 +22,7 @@ from aether_orchestra._settings.definitions import (
     UnusableServer,
 )
 from aether_orchestra._settings.spelling import did_you_mean
+from aether_orchestra._tools.access import child_rules, with_rules
 from aether_orchestra._tools.deferred import FIND, Caller, Finder, for_deferred, names
 from aether_orchestra._tools.mcp import external_toolset
 from aether_orchestra._tools.saved_output import SavedOutput
@@ -84,6 +85,8 @@ async def open_tools(
             module = import_module(f"{__package__}.{server.name}")
             opened = module.open_server(server.args, context, environment)
             found[server.name] = await stack.enter_async_context(opened)
+        rules = child_rules(context, environment)
+        found = {name: with_rules(each, name, rules) for name, each in found.items()}
         merged = _merge(found, servers, filters, relaxed, environment)
         python = [
             _Mounted(tool.spec, tool, environment, logs_actions=False)

@@ -16,9 +16,10 @@ from aether_orchestra._core.journal import BatchOptions, ChildProgress
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Message
 from aether_orchestra._core.outcomes import Changes, Job, Outcome, Report
+from aether_orchestra._rules import AccessRules
 from aether_orchestra._settings.definitions import ToolFilter
 
-PROTOCOL = 2
+PROTOCOL = 3
 ATTEMPT = "door"
 
 
@@ -69,6 +70,8 @@ class Bounds:
     sandbox: bool
     check: str | None
     isolated: bool
+    read_only: bool
+    rules: AccessRules
 
 
 @frozen

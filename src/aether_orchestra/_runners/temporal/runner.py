@@ -156,9 +156,11 @@ class TemporalRunner:
         agents = {
             name: m.Bounds(
                 tuple(m.Filter(each.allow, each.deny) for each in (*settings.tools, agent.tools)),
-                agent.sandbox,
+                bool(agent.sandbox),
                 agent.check,
                 bool(agent.isolation),
+                agent.sandbox == "read-only",
+                agent.rules,
             )
             for name, agent in settings.agents.items()
         }

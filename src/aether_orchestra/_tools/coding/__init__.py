@@ -8,6 +8,7 @@ from pathlib import Path
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._tools.access import child_rules
 from aether_orchestra._tools.coding.background import open_background
 from aether_orchestra._tools.coding.files import FileTools
 from aether_orchestra._tools.coding.lsp import LanguageTools
@@ -54,6 +55,7 @@ async def open_server(
         context.directory,
         environment,
         sandbox=context.sandbox,
+        rules=child_rules(context, environment),
         actions=context.state.actions,
     )
     if root != context.directory:
@@ -65,4 +67,6 @@ async def open_server(
         # Language servers run the project's code, and are shared with unconfined children.
         if not (flags.disable_lsp or context.sandbox):
             tools += tools_of(LanguageTools(workspace, permissions))
-        yield Toolset([*tools, *web_tools(environment)], logs_actions=True)
+        yield Toolset(
+            [*tools, *web_tools(environment)], workspace.rules.summary(), logs_actions=True
+        )

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +45,12 @@ class Output:
 
     text: str
     shortfall: str | None
+
+    def only(self, wanted: Callable[[str], bool], *, names: bool) -> "Output":
+        """What concerns the `wanted` files. `names` is whether rg printed nothing but names."""
+        records = re.finditer(r"([^\0]*)\0" if names else r"(?m)^([^\0\n]*)\0.*\n", self.text)
+        keep = cache(wanted)
+        return Output("".join(each[0] for each in records if keep(each[1])), self.shortfall)
 
     def files(self) -> list[str]:
         return self.text.split("\0")[:-1]

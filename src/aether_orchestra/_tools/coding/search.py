@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -160,7 +161,8 @@ class SearchTools:
             nonlocal total
             with os.scandir(directory) as entries:
                 for entry in entries:
-                    if include_hidden or not entry.name.startswith("."):
+                    wanted = include_hidden or not entry.name.startswith(".")
+                    if wanted and self._workspace.rules.may_read(directory / entry.name):
                         total += 1
                         yield entry.name
 
@@ -204,4 +206,8 @@ class SearchTools:
         # A glob with a slash starts at rg's working directory.
         cwd, target = (place, ".") if kind == "directory" else (place.parent, f"./{place.name}")
         output = await ripgrep.run(flags, target, cwd, self._workspace.environment.environ)
+        if (rules := self._workspace.rules).rules.limit("read") and kind == "directory":
+            names = not {"--files", "--files-with-matches"}.isdisjoint(flags)
+            shown = partial(output.only, lambda name: rules.may_read(cwd / name), names=names)
+            output = await trio.to_thread.run_sync(shown, abandon_on_cancel=True)
         return output, lambda name: self._workspace.show(cwd / name)

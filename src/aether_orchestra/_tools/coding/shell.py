@@ -64,6 +64,7 @@ class Shell:
                 raise ToolError(f"Give this as the whole command, with no pipes: {_READ_USAGE}")
             id, wait, stop = read.groups()
             return await self._read(self._background.find(id), int(wait or 0), stop=bool(stop))
+        self._workspace.rules.check_command(command, self._workspace.root)
         await self._permissions.approve_command(context, command, self._workspace.root)
         output = self._workspace.environment.shared(SavedOutput).capture(*_HEAD_AND_TAIL_BYTES)
         if run_in_background:

@@ -11,6 +11,7 @@ from attrs import field, frozen
 from aether_orchestra._core.actions import ActionLog, Kind, name_of
 from aether_orchestra._core.context import Confinement
 from aether_orchestra._core.errors import SetupError, ToolError
+from aether_orchestra._rules import ChildRules
 from aether_orchestra._settings.state import state_directory
 from aether_orchestra._tools.flags import relocate
 from aether_orchestra._tools.saved_output import SavedOutput
@@ -73,6 +74,7 @@ class Workspace:
     directory: Path
     environment: ToolEnvironment
     sandbox: Confinement | None = field(default=None, kw_only=True)
+    rules: ChildRules = field(factory=ChildRules, kw_only=True, eq=False)
 
     @property
     def environ(self) -> Mapping[str, str]:
@@ -103,6 +105,7 @@ class Workspace:
             )
         if write and self.sandbox and not self.sandbox.may_write(path):
             raise ToolError(f"{given} is read-only in your sandbox.")
+        self.rules.check_path(spelt, write=write)
         return path
 
     def note(self, kind: Kind, *paths: Path) -> None:
