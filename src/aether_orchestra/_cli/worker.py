@@ -10,7 +10,7 @@ import trio
 from aether_orchestra._cli.options import command, model_option, say
 from aether_orchestra._core.environment import BatchEnvironment
 from aether_orchestra._core.errors import OrchestraError, SettingsError
-from aether_orchestra._orchestra.keys import split_keys
+from aether_orchestra._orchestra.keys import public_environ
 from aether_orchestra._orchestra.runtime import open_runtime
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers.catalog import key_variables
@@ -71,9 +71,10 @@ async def _work(root: str, model: str | None, slots: int) -> None:
             require_sdk()
             from aether_orchestra._runners.temporal.worker import serve
 
-            public = split_keys(settings, environ, key_variables(settings.catalog))
+            secrets = reloader.current.environment.secrets
+            public = public_environ(settings, environ, key_variables(settings.catalog), secrets)
             config = WorkerConfig(settings=latest, build=build, model=model)
-            await serve(config, settings, environ, public, slots, stop)
+            await serve(config, settings, environ, (public, secrets), slots, stop)
         except* Unavailable as group:
             raise OrchestraError(str(first(group))) from None
         nursery.cancel_scope.cancel()

@@ -35,7 +35,10 @@ async def run_child(
     if slot.job.resume:
         child.actions.recall(await journal.actions(child.child_id, batch.id))
     transcript = Transcript(
-        partial(save_messages, journal, batch.id, child), history, slot.prompted
+        partial(save_messages, journal, batch.id, child),
+        history,
+        slot.prompted,
+        secrets=child.secrets,
     )
     context = _context(slot, batch, environment, transcript, run_nested)
     try:

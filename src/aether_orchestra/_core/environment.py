@@ -1,6 +1,6 @@
 """Where a batch runs, and which limits each of its children is under."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 import trio
@@ -33,6 +33,7 @@ class BatchEnvironment:
     limits: Limits
     agent_limits: Mapping[str, Limits] = field(factory=dict)
     secrets: Secrets = NO_SECRETS
+    find_secrets: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint  # before each batch
     live: dict[str, BatchState] = field(factory=dict)  # the running batches, nested ones too
     on_question: OnQuestion | None = None
     tracing: Callable[[], BatchTracing | None] = lambda: None

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from itertools import takewhile
 
-from attrs import define
+from attrs import define, field
 
 from aether_orchestra._core.messages import (
     AssistantMessage,
@@ -14,6 +14,7 @@ from aether_orchestra._core.messages import (
     ToolResult,
     UserMessage,
 )
+from aether_orchestra._util.secrets import NO_SECRETS, Secrets
 
 INTERRUPTED_CALL = ToolResult(
     "This call was interrupted and has no result. It may or may not have had effect.", is_error=True
@@ -29,9 +30,12 @@ class Transcript:
     _save: Callable[[tuple[Message, ...]], Awaitable[None]]
     messages: tuple[Message, ...] = ()
     prompted: bool = False
+    _secrets: Secrets = field(default=NO_SECRETS, kw_only=True)
 
     async def append(self, *messages: Message) -> None:
         if messages:
+            hide = self._secrets.hide  # A tool's result has been through it already.
+            messages = tuple(hide(m) if isinstance(m, UserMessage) else m for m in messages)
             self.messages += messages
             await self._save(messages)
 

@@ -26,7 +26,7 @@ class Writer:
         self._secrets = Secrets()
 
     def hide(self, secrets: Secrets) -> None:
-        self._secrets |= secrets
+        self._secrets = secrets
 
     def write(self, entry: Opened | Appended | Filled | Closed, db: Connection) -> None:
         match entry:

@@ -110,6 +110,7 @@ class Batches:
     ) -> _Made:
         self.require_open()
         await self._reloader.refresh()
+        await self._reloader.environment().find_secrets()
         self.require_open()
         loaded, environment = self._reloader.current, self._reloader.environment()
         with loaded.held():

@@ -23,6 +23,7 @@ from aether_orchestra._providers import open_providers
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._settings.state import journal_path
 from aether_orchestra._util.groups import unwrapped
+from aether_orchestra._util.secrets import Secrets
 
 
 @frozen
@@ -51,15 +52,17 @@ async def open_runtime(
     environ = dict(os.environ)
     path = journal_path(environ) if journal is True else Path(journal) if journal else None
     load = partial(load_for, program, Path(root).resolve(), limits)
-    settings = load()
+    settings, secrets = load(), Secrets()
     with unwrapped():
         async with (
             open_journal(path, settings.root, program.model) as store,
             open_providers(environ, settings.catalog) as providers,
             trio.open_nursery() as nursery,
         ):
+            store.hide(secrets)
             wiring = Wiring(
                 environ=environ,
+                secrets=secrets,
                 program=program,
                 providers=providers,
                 journal=store,

@@ -13,7 +13,7 @@ from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.questions import OnQuestion
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import SqliteJournal
-from aether_orchestra._orchestra.keys import search_key, split_keys
+from aether_orchestra._orchestra.keys import public_environ, search_key
 from aether_orchestra._orchestra.project import load_project, spawn_choices
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers import Providers
@@ -23,7 +23,9 @@ from aether_orchestra._runners.stack import AgentRunner, RunAgent
 from aether_orchestra._runners.worktree import Worktrees
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._telemetry import Telemetry
+from aether_orchestra._tools.env_files import EnvFiles
 from aether_orchestra._tools.toolset import ToolEnvironment
+from aether_orchestra._util.secrets import Secrets
 
 
 def load_for(program: Program, root: Path, limits: Limits | None) -> Settings:
@@ -42,6 +44,7 @@ class Wiring:
     """What outlives any one version of the settings."""
 
     environ: Mapping[str, str] = field(repr=False)
+    secrets: Secrets
     program: Program
     providers: Providers
     journal: SqliteJournal
@@ -52,21 +55,22 @@ class Wiring:
     def build(self, settings: Settings, nursery: trio.Nursery) -> BatchEnvironment:
         """Servers that children share run in `nursery`."""
         services = self._services(settings, nursery)
-        self.journal.hide(services.tools.secrets)
         return BatchEnvironment(
             runner=AgentRunner(services, self._remote(services)),
             directory=settings.root,
             journal=self.journal,
             limits=settings.limits,
             agent_limits={name: agent.limits for name, agent in settings.agents.items()},
-            secrets=services.tools.secrets,
+            secrets=self.secrets,
+            find_secrets=services.tools.shared(EnvFiles).find,
             live=self.live,
             on_question=self.on_question,
             tracing=services.telemetry.tracing,
         )
 
     def _services(self, settings: Settings, nursery: trio.Nursery) -> Services:
-        public, secrets = split_keys(settings, self.environ, key_variables(settings.catalog))
+        secrets = self.secrets
+        public = public_environ(settings, self.environ, key_variables(settings.catalog), secrets)
         tools = ToolEnvironment(
             settings=settings,
             environ=public,

@@ -28,7 +28,9 @@ def loop_runner(agent: AgentDefinition, services: Services) -> BaseRunner:
         prompt = await system_prompt(agent, context, services.tools)
         async with open_tools(agent, context, services.tools) as toolset:
             conversation = Conversation(
-                system="\n\n".join(filter(None, [prompt, toolset.instructions])),
+                system=context.state.secrets.hide(
+                    "\n\n".join(filter(None, [prompt, toolset.instructions]))
+                ),
                 model=model,
                 toolbox=(tracing.toolbox if tracing else Toolbox)(toolset.tools, context),
                 report_format=report_format,

@@ -115,7 +115,7 @@ class RemoteChild:
             limits=start.limits,
             state=state,
             shared_text=start.shared_text,
-            transcript=Transcript(self.save, start.messages, start.prompted),
+            transcript=Transcript(self.save, start.messages, start.prompted, secrets=state.secrets),
             timer=Timer(parent.timer if parent else None),
             reservation=_RemoteReservation(attempt.channel, start) if start.budgeted else None,
             permits=(*above.permits, *attempt.environment.limits_for(start.job)[2]),
