@@ -1,8 +1,9 @@
 import json
 
 import pytest
+import trio
 
-from aether_orchestra import Artifact, Limits, Report, Stopped
+from aether_orchestra import Artifact, Limits, Report, Stopped, as_tool
 from support.model_server import call, calls, hang, report, say, turns
 from support.project import agent
 
@@ -66,15 +67,27 @@ def test_no_text_at_all_is_not_a_success(project, model):
     assert project.run().reason == "no_report"
 
 
-def test_the_calls_of_one_turn_run_at_once(project, model):
-    def meet(mine, theirs):
-        return "coding__bash", {
-            "command": f"touch {mine}; until [ -e {theirs} ]; do sleep .02; done"
-        }
+def test_calls_that_change_things_keep_their_order(project, model):
+    steps = [("coding__bash", {"command": f"sleep 0.{3 - n}; echo {n} >> log"}) for n in (1, 2, 3)]
+    model.script = turns(calls(*steps, ("coding__read_file", {"filePath": "log"})), report("Done."))
+    project.run()
+    assert (project.root / "log").read_text() == "1\n2\n3\n"
+    assert "3\t3" in model.requests[1].results[3]
 
-    model.script = turns(calls(meet("a", "b"), meet("b", "a")), report("They met."))
-    assert project.run(limits=Limits(timeout_seconds=30)).reason == "done"
-    assert len(model.requests[1].results) == 2
+
+def test_the_reads_of_one_turn_run_at_once(project, model):
+    here = {"a": trio.Event(), "b": trio.Event()}
+
+    async def meet(mine: str, theirs: str) -> str:
+        """Wait for the other call."""
+        here[mine].set()
+        await here[theirs].wait()
+        return "met"
+
+    both = calls(("meet", {"mine": "a", "theirs": "b"}), ("meet", {"mine": "b", "theirs": "a"}))
+    model.script = turns(both, report("They met."))
+    project.run(tools=[as_tool(meet, hints={"readOnly": True})], limits=Limits(timeout_seconds=30))
+    assert model.requests[1].results == ["met", "met"]
 
 
 def test_a_filter_governs_listing_and_execution(project, model):

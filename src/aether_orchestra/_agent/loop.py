@@ -17,7 +17,6 @@ from aether_orchestra._core.messages import (
     Json,
     Message,
     Request,
-    Response,
     ToolCall,
     ToolMessage,
     UserMessage,
@@ -29,7 +28,7 @@ from aether_orchestra._core.outcomes import (
     Stopped,
 )
 from aether_orchestra._core.protocols import Model
-from aether_orchestra._core.transcript import GO_ON, report_request
+from aether_orchestra._core.transcript import GO_ON, report_request, unanswered
 from aether_orchestra._models.turns import reporting_time
 from aether_orchestra._schema.report import REPORT_SCHEMA
 
@@ -86,11 +85,11 @@ class Conversation:
                     return
                 case AssistantMessage(stop="length"):
                     await self._append(GO_ON)
-            response = await self._turn()
-            if response.message.calls:
-                await self._answer_calls(response)
+            turn = await self._turn()
+            if turn.calls:
+                await self._answer_calls(turn)
 
-    async def _turn(self, *, closing: bool = False, schema: Json | None = None) -> Response:
+    async def _turn(self, *, closing: bool = False, schema: Json | None = None) -> AssistantMessage:
         request = Request(
             system=self.system,
             messages=self._messages,
@@ -100,22 +99,24 @@ class Conversation:
             data_schema=self.report_format.data_schema,
         )
         response = await self.model.respond(request, self.context.emit)
-        await self._append(evolve(response.message, stop=response.stop))
-        return response
+        await self._append(turn := evolve(response.message, stop=response.stop))
+        return turn
 
-    async def _answer_calls(self, response: Response) -> None:
-        async def answer(index: int, call: ToolCall) -> None:
-            result = refusal(response, index) or await self.toolbox.answer(call)
+    async def _answer_calls(self, turn: AssistantMessage) -> None:
+        """Run those of the latest turn's calls that have no result yet."""
+
+        async def answer(call: ToolCall) -> None:
+            result = refusal(turn, call) or await self.toolbox.answer(call)
             await self._append(ToolMessage(call.id, result))
 
-        calls = response.message.calls
         with self.context.timer.move_on_at(reporting_time(self.context.limits)):
-            if len(calls) == 1:  # The usual case, which needs no task.
-                await answer(0, calls[0])
-            else:
+            for group in self.toolbox.groups(unanswered(self._messages)):
+                if len(group) == 1:  # The usual case, which needs no task.
+                    await answer(group[0])
+                    continue
                 async with trio.open_nursery() as nursery:
-                    for index, call in enumerate(calls):
-                        nursery.start_soon(answer, index, call)
+                    for call in group:
+                        nursery.start_soon(answer, call)
         await self.context.transcript.close_calls()
 
     async def _answer_report_request(self, schema: Json | None) -> None:

@@ -2,14 +2,15 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 
 from aether_orchestra._core.calls import parse_arguments
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.events import ToolEnded, ToolStarted
-from aether_orchestra._core.messages import Response, ToolCall, ToolResult
+from aether_orchestra._core.messages import AssistantMessage, ToolCall, ToolResult
 from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._util.groups import lone
 from aether_orchestra._util.text import well_formed
@@ -17,6 +18,7 @@ from aether_orchestra._util.text import well_formed
 logger = logging.getLogger("aether_orchestra")
 
 MAX_CALLS_PER_TURN = 256
+SPAWN = "subagents__spawn_subagent"
 
 _EXCESS_CALL = f"Not run: a turn can make {MAX_CALLS_PER_TURN} calls."
 CUT_CALL = (
@@ -25,11 +27,11 @@ CUT_CALL = (
 )
 
 
-def refusal(response: Response, index: int) -> ToolResult | None:
+def refusal(turn: AssistantMessage, call: ToolCall) -> ToolResult | None:
     """The answer to a turn's call that must not run, whatever it asks for."""
-    if index >= MAX_CALLS_PER_TURN:
+    if not any(call is each for each in turn.calls[:MAX_CALLS_PER_TURN]):
         return ToolResult(_EXCESS_CALL, is_error=True)
-    if response.stop == "length" and index == len(response.message.calls) - 1:
+    if turn.stop == "length" and call is turn.calls[-1]:
         return ToolResult(CUT_CALL, is_error=True)
     return None
 
@@ -41,6 +43,19 @@ class Toolbox:
         self._tools = {tool.spec.name: tool for tool in tools}
         self._context = context
         self.specs = tuple(tool.spec for tool in self._tools.values())
+
+    def groups(self, calls: Iterable[ToolCall]) -> Iterator[list[ToolCall]]:
+        """The calls in their order. Those of one group may run at once: reads and spawns."""
+        for overlap, neighbours in groupby(calls, self._may_overlap):
+            if overlap:
+                yield list(neighbours)
+            else:
+                yield from ([call] for call in neighbours)
+
+    def _may_overlap(self, call: ToolCall) -> bool:
+        name, _ = self._meant(call)
+        tool = getattr(self._tools.get(call.name), "tools", self._tools).get(name)
+        return name == SPAWN or (tool is not None and tool.spec.hints.get("readOnly", False))
 
     async def answer(self, call: ToolCall) -> ToolResult:
         secrets = self._context.state.secrets
@@ -59,7 +74,7 @@ class Toolbox:
         return result
 
     def _meant(self, call: ToolCall) -> tuple[str, str]:
-        """What watchers see. A tool that only passes calls on names the real one, as `target`."""
+        """What watchers see. A tool that passes calls on names one of its `tools`, as `target`."""
         if target := getattr(self._tools.get(call.name), "target", None):
             with suppress(ToolError):
                 name, arguments = target(parse_arguments(call))
