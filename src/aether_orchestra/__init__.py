@@ -64,6 +64,7 @@ from aether_orchestra._util.text import printable
 _LAZY = {
     "SpawnRequest": "_delegation.arguments",
     "parse_spawn": "_delegation.arguments",
+    "ParentCall": "_delegation.call",
     "fit_result": "_delegation.fit",
     "batch_result": "_delegation.result",
     "SpawnTool": "_delegation.tool",
@@ -86,6 +87,7 @@ _LAZY = {
 }
 if TYPE_CHECKING:
     from aether_orchestra._delegation.arguments import SpawnRequest, parse_spawn
+    from aether_orchestra._delegation.call import ParentCall
     from aether_orchestra._delegation.fit import fit_result
     from aether_orchestra._delegation.result import batch_result
     from aether_orchestra._delegation.tool import SpawnTool
@@ -143,6 +145,7 @@ __all__ = [
     "Orchestra",
     "OrchestraError",
     "Outcome",
+    "ParentCall",
     "Problem",
     "Question",
     "Replay",

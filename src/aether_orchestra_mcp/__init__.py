@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from aether_orchestra_mcp._http_address import TOKEN_VARIABLE, open_endpoint
+from aether_orchestra_mcp.transports.http_address import TOKEN_VARIABLE, open_endpoint
 
 __all__ = ["main"]
 
@@ -45,8 +45,8 @@ def main(root: Path, model: str | None, http: str | None) -> None:
     gc.disable()
     import trio
 
-    from aether_orchestra_mcp._life import serve
-    from aether_orchestra_mcp._stdio_log import guard_stderr
+    from aether_orchestra_mcp.server import serve
+    from aether_orchestra_mcp.transports.stderr import guard_stderr
 
     gc.freeze()
     gc.enable()

@@ -8,8 +8,8 @@ import pytest
 from mcp.server.transport_security import TransportSecurityMiddleware
 from starlette.requests import Request
 
-from aether_orchestra_mcp._http import header_rules
-from aether_orchestra_mcp._http_address import parse_address, required_token
+from aether_orchestra_mcp.transports.http import header_rules
+from aether_orchestra_mcp.transports.http_address import parse_address, required_token
 from support.http_wire import TOKEN
 from support.project import SERVER
 

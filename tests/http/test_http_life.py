@@ -10,8 +10,8 @@ import trio.testing
 from mcp import types
 from mcp.server import Server
 
-from aether_orchestra_mcp import _http, _http_connections
-from aether_orchestra_mcp._http_address import open_endpoint
+from aether_orchestra_mcp.transports import http, http_connections
+from aether_orchestra_mcp.transports.http_address import open_endpoint
 from support.http_server import serving
 from support.http_wire import SPAWN, HttpClient, batch, sleeper
 from support.processes import living_tasks, open_descriptors, wait_for_pids, wait_until_gone
@@ -63,14 +63,14 @@ def start():
 
     def start(nursery):
         endpoint = open_endpoint("0", {})
-        nursery.start_soon(_http.serve_http, Server("big", on_list_tools=listing), endpoint)
+        nursery.start_soon(http.serve_http, Server("big", on_list_tools=listing), endpoint)
         return f"http://{endpoint.address}/mcp"
 
     return start
 
 
 async def test_a_client_that_stops_reading_does_not_hold_up_the_exit(start, monkeypatch):
-    monkeypatch.setattr(_http_connections, "_STALL_SECONDS", 3600)
+    monkeypatch.setattr(http_connections, "_STALL_SECONDS", 3600)
     with ExitStack() as stack:
         async with trio.open_nursery() as nursery:
             client = stack.enter_context(HttpClient(start(nursery), MODERN))
@@ -83,7 +83,7 @@ async def test_a_client_that_stops_reading_does_not_hold_up_the_exit(start, monk
 
 
 async def test_no_connection_leaves_a_task_or_a_socket_behind(start, nursery, monkeypatch, caplog):
-    monkeypatch.setattr(_http_connections, "_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(http_connections, "_STALL_SECONDS", 0.2)
     url = start(nursery)
     await trio.testing.wait_all_tasks_blocked()
     tasks, descriptors = living_tasks(), open_descriptors()
@@ -104,7 +104,7 @@ async def test_no_connection_leaves_a_task_or_a_socket_behind(start, nursery, mo
 
 
 async def test_a_body_that_never_ends_is_refused(start, nursery, monkeypatch):
-    monkeypatch.setattr(_http, "_BODY_SECONDS", 0.05)
+    monkeypatch.setattr(http, "_BODY_SECONDS", 0.05)
     with (
         HttpClient(start(nursery), MODERN) as client,
         client.send_unread(client.build("tools/list"), cut=5) as connection,
@@ -113,8 +113,8 @@ async def test_a_body_that_never_ends_is_refused(start, nursery, monkeypatch):
 
 
 async def test_sessions_are_limited_and_an_idle_one_makes_room(start, nursery, monkeypatch):
-    monkeypatch.setattr(_http, "_MAX_SESSIONS", 1)
-    monkeypatch.setattr(_http, "_IDLE_SESSION_SECONDS", 1)
+    monkeypatch.setattr(http, "_MAX_SESSIONS", 1)
+    monkeypatch.setattr(http, "_IDLE_SESSION_SECONDS", 1)
     url = start(nursery)
     await trio.testing.wait_all_tasks_blocked()
     tasks = living_tasks()

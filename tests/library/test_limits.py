@@ -161,7 +161,9 @@ async def test_every_limit_is_read_from_the_file_and_clamps_a_call(project):
 )
 def test_a_misplaced_limit_is_refused(call_keys, task_keys):
     task = {"agentName": "worker", "prompt": "Go."} | task_keys
-    with pytest.raises(UsageError, match='limits go in "limits", beside "tasks"'):
+    with pytest.raises(
+        UsageError, match=r'unknown key .*(did you mean "limits"|goes in .*(limits|call))'
+    ):
         parse_spawn({"tasks": [task]} | call_keys)
 
 
@@ -182,9 +184,9 @@ async def test_a_call_lowers_limits_but_never_raises_them(project, model):
 @pytest.mark.parametrize(
     ("limits", "message"),
     [
-        ({"maxToken": 5}, "unknown limit 'maxToken'"),
-        ({"maxTurns": 0}, r"\$.limits.maxTurns must be a whole number"),
-        ({"max_cost_usd": "1"}, r"\$.limits.max_cost_usd must be a number"),
+        ({"maxToken": 5}, 'unknown key "maxToken"; did you mean "maxTokens"'),
+        ({"maxTurns": 0}, r"\$.limits: maxTurns must be a whole number"),
+        ({"max_cost_usd": "1"}, r"\$.limits: maxCostUsd must be a number"),
         ({"maxTokens": True}, "whole number"),
         ({"timeoutSeconds": 10**400}, "must be a number"),
     ],

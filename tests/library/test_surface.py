@@ -25,6 +25,7 @@ Notice
 Orchestra
 OrchestraError
 Outcome
+ParentCall
 Problem
 Report
 Running
@@ -98,7 +99,7 @@ def test_an_orchestras_members_are_pinned():
     assert members == {
         *("agents", "problems", "refresh", "spawn_instructions", "spawn_spec"),
         "max_result_chars",
-        "spawn_tool",
+        *("spawn_tool", "parent_tools", "start_call"),
         *("apply", "apply_spec"),
         *("run", "start", "batch", "resume", "message", "transcript"),
     }
@@ -114,6 +115,7 @@ async def test_an_orchestra_defines_the_tool_for_its_project(project):
         "agentName",
         "prompt",
         "isolation",
+        "sandbox",
         "outputSchema",
     }
     assert {key: limit["type"] for key, limit in arguments["limits"]["properties"].items()} == {

@@ -6,9 +6,9 @@ import trio
 from attrs import Factory, frozen
 from mcp import MCPError
 
-from aether_orchestra_mcp._dialects import TaskServer
-from aether_orchestra_mcp._stdio import serve_stdio
-from aether_orchestra_mcp._tasks import open_task_store
+from aether_orchestra_mcp.tasks.dialects import TaskServer
+from aether_orchestra_mcp.tasks.store import open_task_store
+from aether_orchestra_mcp.transports.stdio import serve_stdio
 
 FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
 

@@ -185,7 +185,7 @@ def test_cancelling_a_later_round_stops_the_batch(modern, model):
 
 def test_a_batch_is_stopped_if_its_client_never_comes_back(project, model):
     impatient = (
-        "import aether_orchestra_mcp as m, aether_orchestra_mcp._foreground as f;"
+        "import aether_orchestra_mcp as m, aether_orchestra_mcp.tasks.foreground as f;"
         "f._RETURN_SECONDS = 1; m.main()"
     )
     arguments = batch("bash touch late", "hang")

@@ -7,10 +7,10 @@ import trio
 from attrs import Factory, frozen
 from mcp import MCPError, types
 
-from aether_orchestra_mcp._dialects import TaskServer
-from aether_orchestra_mcp._http import serve_http
-from aether_orchestra_mcp._http_address import open_endpoint
-from aether_orchestra_mcp._tasks import open_task_store
+from aether_orchestra_mcp.tasks.dialects import TaskServer
+from aether_orchestra_mcp.tasks.store import open_task_store
+from aether_orchestra_mcp.transports.http import serve_http
+from aether_orchestra_mcp.transports.http_address import open_endpoint
 
 
 def form(**kinds):

@@ -71,7 +71,7 @@ async def test_commits_branches_and_a_broken_link_to_git_lose_nothing(repo):
 
 
 def test_a_misspelt_isolation_is_refused(project):
-    with pytest.raises(UsageError, match='isolation must be "worktree"'):
+    with pytest.raises(UsageError, match='isolation: expected "worktree"'):
         parse_spawn({"tasks": [{"agentName": "a", "prompt": "b", "isolation": "tree"}]})
     for options in ({"isolation": "tree"}, {"isolaton": "worktree"}):
         project.orchestra_json(agents={"worker": options})

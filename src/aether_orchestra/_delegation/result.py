@@ -29,6 +29,10 @@ def batch_result(batch: Batch, child_id: str | None = None) -> Json:
     }
 
 
+def result_text(result: Json) -> str:
+    return json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+
+
 def _status(child: Outcome | Running) -> str:
     if isinstance(child, Running):
         return "running"

@@ -1,55 +1,68 @@
-"""`spawn_subagent` in the shape that agent frameworks take."""
+"""The parent's tools in the shape that agent frameworks take."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, final
 
+import trio
 from attrs import frozen
 
-from aether_orchestra._core.batch import Batch
-from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.errors import OrchestraError, UsageError
 from aether_orchestra._core.messages import Json, ToolSpec
-from aether_orchestra._delegation.arguments import SpawnRequest, parse_spawn
-from aether_orchestra._delegation.fit import fit_result
-from aether_orchestra._delegation.result import batch_result
-
-# The batch ends with the call, so the ways to leave one running are not offered.
-_NOT_OFFERED = ("runInBackground", "waitSeconds")
+from aether_orchestra._delegation.call import ParentCall
+from aether_orchestra._delegation.result import result_text
 
 
 @final
 @frozen
 class SpawnTool:
-    """Get one from `Orchestra.spawn_tool`. `parameters` is a JSON Schema."""
+    """Get one from `Orchestra.spawn_tool` or `parent_tools`. `parameters` is a JSON Schema.
+
+    `hints` says whether it is `readOnly`, `destructive`, `idempotent` and `openWorld`.
+    """
 
     name: str
     description: str
     parameters: Json
+    hints: Mapping[str, bool]
     _answer: Callable[[object], Awaitable[str]]
 
     async def call(self, arguments: Json | str | None = None, /, **fields: Any) -> str:
-        """Run a batch, and return its result as JSON text. Cancelling this stops the children.
+        """Return the result as JSON text. Cancelling this stops the children that it started.
 
         The arguments are an object, its JSON text or keywords. A model's mistake in them is not
         raised: it comes back as `{"error": …}`, for the model to mend.
         """
+        if arguments is not None and fields:
+            raise UsageError("give the arguments as one value or as keywords, not both")
         return await self._answer(fields if arguments is None else arguments)
 
 
-def spawn_tool(
-    spec: ToolSpec, run: Callable[[SpawnRequest], Awaitable[Batch]], max_chars: int
-) -> SpawnTool:
+def framework_tool(spec: ToolSpec, start: Callable[[object], Awaitable[ParentCall]]) -> SpawnTool:
     async def answer(arguments: object) -> str:
         try:
-            result = batch_result(await run(parse_spawn(_parsed(arguments))))
-        except UsageError as error:
-            return _dump({"error": f"Nothing was started: {error}"})
-        return _dump(fit_result(result, max_chars))
+            call = await start(_parsed(arguments))
+        except OrchestraError as error:
+            return result_text({"error": f"Nothing was started: {error}"})
+        try:
+            return result_text(await _finish(call))
+        except OrchestraError as error:
+            return result_text({"error": str(error)})
 
-    every = spec.parameters["properties"]
-    properties = {name: every[name] for name in every if name not in _NOT_OFFERED}
-    parameters = spec.parameters | {"properties": properties}
-    return SpawnTool(spec.name, spec.description, parameters, answer)
+    return SpawnTool(spec.name, spec.description, spec.parameters, spec.hints, answer)
+
+
+async def _finish(call: ParentCall) -> Json:
+    try:
+        await call.wait()
+    except BaseException:
+        if call.batch and call.owns:
+            call.batch.cancel()
+            # Shielded: each child's clean-up has its own bound.
+            with trio.CancelScope(shield=True):
+                await call.batch.wait()
+        raise
+    return await call.result()
 
 
 def _parsed(arguments: object) -> object:
@@ -57,7 +70,3 @@ def _parsed(arguments: object) -> object:
         return json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the arguments are not valid JSON ({error})") from None
-
-
-def _dump(result: Json) -> str:
-    return json.dumps(result, ensure_ascii=False, separators=(",", ":"))

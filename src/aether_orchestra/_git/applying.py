@@ -9,20 +9,13 @@ from attrs import evolve, frozen
 
 from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.errors import UsageError, WorktreeError
-from aether_orchestra._core.messages import Json, ToolSpec
+from aether_orchestra._core.messages import Json
 from aether_orchestra._git.command import find_repository
 from aether_orchestra._git.landing import land
 from aether_orchestra._git.merging import ChangeSet
 from aether_orchestra._git.store import Saved, Store
 from aether_orchestra._git.trees import commit
 
-APPLY_SPEC = ToolSpec(
-    "apply_subagent_changes",
-    "Merge the `changes` of an ended sub-agent that had a worktree into your files, all or "
-    "nothing. If `applied` is false, `conflicts` names the files and nothing was changed.",
-    {"type": "object", "properties": {"childId": {"type": "string"}}, "required": ["childId"]},
-    {"readOnly": False, "destructive": True, "idempotent": True, "openWorld": False},
-)
 _RUNNING_SECONDS = 5  # long enough for another apply of the same child to end
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import final
-
-import trio
 
 from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.limits import Limits
@@ -12,11 +11,17 @@ from aether_orchestra._core.messages import Message, ToolSpec
 from aether_orchestra._core.outcomes import Job, Outcome
 from aether_orchestra._core.protocols import Model
 from aether_orchestra._core.questions import OnQuestion
-from aether_orchestra._delegation.arguments import SpawnRequest
-from aether_orchestra._delegation.definition import spawn_instructions, spawn_spec
+from aether_orchestra._delegation.call import ParentCall
+from aether_orchestra._delegation.definitions import (
+    LEAVE_RUNNING,
+    ApplyArguments,
+    SpawnArguments,
+    spawn_instructions,
+)
 from aether_orchestra._delegation.jobs import check_jobs, check_message, check_options
-from aether_orchestra._delegation.tool import SpawnTool, spawn_tool
-from aether_orchestra._git.applying import APPLY_SPEC, Applied, apply_changes
+from aether_orchestra._delegation.tool import SpawnTool, framework_tool
+from aether_orchestra._git.applying import Applied, apply_changes
+from aether_orchestra._orchestra.parent_tools import Caller, ParentTools
 from aether_orchestra._orchestra.project import StrPath, spawn_choices
 from aether_orchestra._orchestra.runtime import Runtime, open_runtime
 from aether_orchestra._program.agents import Agent, Program
@@ -33,6 +38,7 @@ class Orchestra:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._batches = runtime.batches
+        self._tools = ParentTools(self, runtime)
 
     @property
     def agents(self) -> Sequence[AgentDefinition]:
@@ -47,29 +53,24 @@ class Orchestra:
     @property
     def spawn_spec(self) -> ToolSpec:
         """The name, description and schema of `spawn_subagent`, for this project."""
-        return spawn_spec(spawn_choices(self._runtime.settings))
+        return SpawnArguments.spec(spawn_choices(self._runtime.settings))
 
     @property
     def apply_spec(self) -> ToolSpec:
         """The name, description and schema of `apply_subagent_changes`."""
-        return APPLY_SPEC
+        return ApplyArguments.spec(spawn_choices(self._runtime.settings))
 
     @property
     def spawn_tool(self) -> SpawnTool:
-        """`spawn_subagent`, ready to hand to another framework."""
+        """`spawn_subagent` alone, for another framework. It answers with the whole result."""
+        spec = SpawnArguments.spec(spawn_choices(self._runtime.settings), LEAVE_RUNNING)
+        return framework_tool(spec, self._tools.spawn_whole)
 
-        async def run(request: SpawnRequest) -> Batch:
-            batch = await self.start(request.jobs, **request.options)
-            try:
-                await batch.wait()
-            finally:
-                batch.cancel()
-                # Shielded: each child's clean-up has its own bound.
-                with trio.CancelScope(shield=True):
-                    await batch.wait()
-            return batch
-
-        return spawn_tool(self.spawn_spec, run, self.max_result_chars)
+    @property
+    def parent_tools(self) -> Sequence[SpawnTool]:
+        """All the MCP server's tools, for another framework."""
+        specs = self._tools.specs(without=["runInBackground"])
+        return [framework_tool(spec, partial(self.start_call, spec.name)) for spec in specs]
 
     @property
     def spawn_instructions(self) -> str:
@@ -147,6 +148,15 @@ class Orchestra:
         """
         self._batches.require_open()
         return await apply_changes(self._runtime.changes, child_id, self._runtime.settings.root)
+
+    async def start_call(
+        self, name: str, arguments: object, *, on_question: OnQuestion | None = None
+    ) -> ParentCall:
+        """Begin a call of one of `parent_tools`, for a server that does its own waiting.
+
+        A mistake in the call raises `UsageError`, and starts nothing.
+        """
+        return await self._tools.start(name, arguments, Caller(on_question))
 
     async def transcript(self, child_id: str) -> Sequence[Message]:
         """All that a child was told and has said, follow-ups included."""

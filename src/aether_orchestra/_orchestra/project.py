@@ -10,7 +10,7 @@ from typing import TypeAlias
 from attrs import evolve
 
 from aether_orchestra._core.errors import SettingsError, UsageError
-from aether_orchestra._delegation.definition import SpawnChoices
+from aether_orchestra._delegation.definitions import SpawnChoices
 from aether_orchestra._process.sandbox import INSTALL
 from aether_orchestra._providers import diagnose
 from aether_orchestra._providers.catalog import unknown_names

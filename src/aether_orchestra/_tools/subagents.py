@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import trio
-from attrs import evolve, frozen
+from attrs import frozen
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import OrchestraError, SetupError, ToolError, UsageError
@@ -17,10 +17,16 @@ from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
 from aether_orchestra._core.outcomes import Job
 from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._delegation.arguments import parse_spawn
-from aether_orchestra._delegation.definition import spawn_instructions, spawn_spec
+from aether_orchestra._delegation.conversion import read
+from aether_orchestra._delegation.definitions import (
+    LEAVE_RUNNING,
+    ApplyArguments,
+    SpawnArguments,
+    spawn_instructions,
+)
 from aether_orchestra._delegation.fit import fit_result
-from aether_orchestra._delegation.result import batch_result
-from aether_orchestra._git.applying import APPLY_SPEC, apply_changes
+from aether_orchestra._delegation.result import batch_result, result_text
+from aether_orchestra._git.applying import apply_changes
 from aether_orchestra._git.store import Store
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._tools.flags import Flags
@@ -29,8 +35,6 @@ from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 
 # A longer result would be cut in the middle, as any tool's is.
 _MAX_RESULT_BYTES = 2 * KEEP_BYTES
-# A nested batch never outlives its call, so a child is not offered the ways to leave one running.
-_NOT_FOR_CHILDREN = ("runInBackground", "waitSeconds")
 _RAN_TO_THE_END = "{} has no effect for a sub-agent: these tasks have already ended."
 _AT_THE_BOTTOM = (
     "You are as deep as limits.maxDepth allows, so spawn_subagent will refuse. "
@@ -65,7 +69,9 @@ async def open_server(
     instructions = _AT_THE_BOTTOM if at_bottom else spawn_instructions(environment.spawn_choices)
     tools: list[ChildTool] = [environment.shared(_Spawn)]
     if any((each / ".git").exists() for each in (context.directory, *context.directory.parents)):
-        tools.append(_Apply(Store(environment.environ)))
+        tools.append(
+            _Apply(Store(environment.environ), ApplyArguments.spec(environment.spawn_choices))
+        )
     yield Toolset(tools, instructions, logs_actions=True)
 
 
@@ -74,27 +80,25 @@ class _Apply:
     """Merges the changes of a child that was made from this one's directory."""
 
     _store: Store
-    spec: ToolSpec = APPLY_SPEC
+    spec: ToolSpec
 
     async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
-        child_id = str(arguments.get("childId") or arguments.get("child_id") or "")
         try:
-            result = await apply_changes(self._store, child_id, context.directory)
+            given = read(ApplyArguments, arguments)
+            result = await apply_changes(self._store, given.child_id, context.directory)
         except OrchestraError as error:
             raise ToolError(str(error)) from None
         for name in result.files:
             context.state.actions.note("changed", name)
-        return ToolResult(_dump(result.as_json()))
+        return ToolResult(result_text(result.as_json()))
 
 
 class _Spawn:
     def __init__(self, environment: ToolEnvironment) -> None:
         self._saved_output = environment.shared(SavedOutput)
         self._settings = environment.settings
-        spec = spawn_spec(environment.spawn_choices)
-        offered = spec.parameters["properties"]
-        properties = {name: offered[name] for name in offered if name not in _NOT_FOR_CHILDREN}
-        self.spec = evolve(spec, parameters=spec.parameters | {"properties": properties})
+        # A nested batch never outlives its call.
+        self.spec = SpawnArguments.spec(environment.spawn_choices, without=LEAVE_RUNNING)
 
     async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
         try:
@@ -112,13 +116,13 @@ class _Spawn:
 
     async def _text(self, result: Json) -> str:
         if _bytes(result) <= _MAX_RESULT_BYTES:
-            return _dump(result)
+            return result_text(result)
         with suppress(OSError):  # an unwritable state directory costs the copy, not the result
             path = self._saved_output.new_file()
             whole = json.dumps(result, ensure_ascii=False, indent=1)
             await trio.Path(path).write_bytes(whole.encode())
             result = {"wholeResultFile": str(path)} | result
-        return _dump(fit_result(result, _MAX_RESULT_BYTES, size=_bytes))
+        return result_text(fit_result(result, _MAX_RESULT_BYTES, size=_bytes))
 
 
 def _refuse_setups(jobs: Sequence[Job], settings: Settings) -> None:
@@ -132,9 +136,5 @@ def _refuse_setups(jobs: Sequence[Job], settings: Settings) -> None:
             )
 
 
-def _dump(result: Json) -> str:
-    return json.dumps(result, ensure_ascii=False, separators=(",", ":"))
-
-
 def _bytes(result: Json) -> int:
-    return len(_dump(result).encode())
+    return len(result_text(result).encode())

@@ -9,7 +9,7 @@ import trio
 from attrs import field, frozen
 
 from aether_orchestra._core.protocols import ChildTool
-from aether_orchestra._delegation.definition import SpawnChoices
+from aether_orchestra._delegation.definitions import SpawnChoices
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._util.groups import unwrapped
 from aether_orchestra._util.secrets import NO_SECRETS, Secrets

@@ -9,6 +9,7 @@ import aether_orchestra as _core
 from aether_orchestra.aio._mirror import standalone as _standalone
 from aether_orchestra.aio._orchestra import Batch as Batch
 from aether_orchestra.aio._orchestra import Orchestra as Orchestra
+from aether_orchestra.aio._orchestra import ParentCall as ParentCall
 from aether_orchestra.aio._orchestra import batch_result as batch_result
 from aether_orchestra.aio._orchestra import open_batch as open_batch
 from aether_orchestra.aio._orchestra import open_orchestra as open_orchestra

@@ -74,6 +74,27 @@ class Batch(Mirror[core.Batch]):
 
 
 @final
+class ParentCall(Mirror[core.ParentCall]):
+    """A call that has begun. Get one from `Orchestra.start_call`."""
+
+    child_id: str | None = read("child_id")
+    seconds: float | None = read("seconds")
+    owns: bool = read("owns")
+    wait = awaited(core.ParentCall.wait)
+    result = awaited(core.ParentCall.result)
+
+    @property
+    def batch(self) -> Batch | None:
+        """What it waits for, if anything."""
+        return self._inner.batch and Batch(self._inner.batch, self._engine)
+
+
+def _cancel_owned(call: core.ParentCall) -> None:
+    if call.batch and call.owns:
+        call.batch.cancel()
+
+
+@final
 class Orchestra(Mirror[core.Orchestra]):
     """Runs batches for one project. Get one from `open_orchestra`."""
 
@@ -88,14 +109,22 @@ class Orchestra(Mirror[core.Orchestra]):
     batch = returning(core.Orchestra.batch, Batch)
     resume = returning(core.Orchestra.resume, Batch)
     message = returning(core.Orchestra.message, Batch)
+    start_call = returning(core.Orchestra.start_call, ParentCall, undo=_cancel_owned)
     transcript = awaited(core.Orchestra.transcript)
     refresh = awaited(core.Orchestra.refresh)
     apply = awaited(core.Orchestra.apply)
 
     @property
     def spawn_tool(self) -> core.SpawnTool:
-        """`spawn_subagent`, ready to hand to another framework."""
-        tool = self._engine.now(lambda: self._inner.spawn_tool)
+        """`spawn_subagent` alone, for another framework. It answers with the whole result."""
+        return self._tool(self._engine.now(lambda: self._inner.spawn_tool))
+
+    @property
+    def parent_tools(self) -> Sequence[core.SpawnTool]:
+        """All the MCP server's tools, for another framework."""
+        return list(map(self._tool, self._engine.now(lambda: self._inner.parent_tools)))
+
+    def _tool(self, tool: core.SpawnTool) -> core.SpawnTool:
         return evolve(
             tool, answer=lambda given: self._engine.call(lambda: tool.call(cast(Json, given)))
         )

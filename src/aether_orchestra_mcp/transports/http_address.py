@@ -14,7 +14,7 @@ _LEAST_TOKEN_CHARS = 16
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^\]]+)\]|(?P<host>[\w.-]*)):)?(?P<port>\d{1,5})", re.ASCII)
 
 
-class Address(NamedTuple):
+class HttpAddress(NamedTuple):
     host: str
     port: int
 
@@ -34,15 +34,15 @@ class Address(NamedTuple):
         return f"{self.url_host}:{self.port}"
 
 
-class Endpoint(NamedTuple):
+class HttpEndpoint(NamedTuple):
     """A listening socket, its real address, and the token that callers need, if any."""
 
     listener: socket.socket
-    address: Address
+    address: HttpAddress
     token: str | None
 
 
-def parse_address(text: str) -> Address:
+def parse_address(text: str) -> HttpAddress:
     """Read `PORT`, `HOST:PORT` or `[IPV6]:PORT`. Raises `ValueError`."""
     if not (found := _ADDRESS.fullmatch(text.strip())):
         raise ValueError(
@@ -59,10 +59,10 @@ def parse_address(text: str) -> Address:
             host = str(IPv4Address(host))
     except ValueError as error:
         raise ValueError(f"{text!r} has a malformed IP address: {error}.") from None
-    return Address("127.0.0.1" if host == "localhost" else host, port)
+    return HttpAddress("127.0.0.1" if host == "localhost" else host, port)
 
 
-def required_token(address: Address, environ: Mapping[str, str]) -> str | None:
+def required_token(address: HttpAddress, environ: Mapping[str, str]) -> str | None:
     """The token that callers must send. Raises `ValueError` if it is unsafe to listen."""
     if TOKEN_VARIABLE not in environ:
         if address.is_loopback:
@@ -81,7 +81,7 @@ def required_token(address: Address, environ: Mapping[str, str]) -> str | None:
     return token
 
 
-def open_endpoint(text: str, environ: Mapping[str, str]) -> Endpoint:
+def open_endpoint(text: str, environ: Mapping[str, str]) -> HttpEndpoint:
     """Listen at `text`, if that is allowed. Raises `ValueError` with the cause."""
     address = parse_address(text)
     token = required_token(address, environ)
@@ -92,4 +92,4 @@ def open_endpoint(text: str, environ: Mapping[str, str]) -> Endpoint:
         raise ValueError(f"Cannot resolve {address.host!r}: {error}.") from None
     except OSError as error:
         raise ValueError(f"Cannot listen on {address}: {os.strerror(error.errno or 0)}.") from None
-    return Endpoint(listener, address._replace(port=listener.getsockname()[1]), token)
+    return HttpEndpoint(listener, address._replace(port=listener.getsockname()[1]), token)

@@ -12,9 +12,8 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from aether_orchestra import Orchestra, ToolSpec
-from aether_orchestra_mcp._control import CancelCall, MessageCall, WaitCall
-from aether_orchestra_mcp._dialects import TaskServer
+from aether_orchestra import Orchestra, SpawnTool, ToolSpec
+from aether_orchestra_mcp.tasks.dialects import TaskServer
 
 _POLL_SECONDS = 2
 _SEND_SECONDS = 5
@@ -26,7 +25,7 @@ _ERROR_CHARS = 600
 _META = {"anthropic/maxResultSizeChars": 500_000}
 
 
-def _tool(spec: ToolSpec) -> types.Tool:
+def _tool(spec: ToolSpec | SpawnTool) -> types.Tool:
     hints = {f"{hint}Hint": value for hint, value in spec.hints.items()}
     return types.Tool(
         name=spec.name,
@@ -42,11 +41,11 @@ def list_tools(orchestra: Orchestra) -> list[types.Tool]:
     spawn.execution = types.ToolExecution(task_support="optional")
     if errors := [each.message for each in orchestra.problems if each.severity == "error"]:
         spawn.description = f"{spawn.description}\nSettings error: {errors[0][:_ERROR_CHARS]}"
-    others = (WaitCall.spec, CancelCall.spec, MessageCall.spec, orchestra.apply_spec)
+    others = (tool for tool in orchestra.parent_tools if tool.name != spawn.name)
     return [spawn, *map(_tool, others)]
 
 
-class Listing:
+class ToolListing:
     """Answers a server's `tools/list`, and tells its clients when the answer changes."""
 
     def __init__(self, orchestra: Orchestra, server: TaskServer) -> None:

@@ -10,15 +10,15 @@ from typing import Any, Self
 import trio
 from mcp.server.stdio import stdio_server
 
-from aether_orchestra_mcp._dialects import TaskServer
-from aether_orchestra_mcp._stdio_lines import Refusal, read_line
-from aether_orchestra_mcp._tasks import TaskStore
+from aether_orchestra_mcp.tasks.dialects import TaskServer
+from aether_orchestra_mcp.tasks.store import TaskStore
+from aether_orchestra_mcp.transports.stdio_lines import RefusedLine, read_line
 
 # After the end of input, how long the last answers may take to be read.
-_PARTING_SECONDS = 2
+_DRAIN_SECONDS = 2
 
 
-class _Wire:
+class _StdioFile:
     """The process's stdin and stdout, in the shape of file that `stdio_server` uses.
 
     It takes them for itself. Afterwards, stray code reads nothing and prints to stderr.
@@ -41,15 +41,15 @@ class _Wire:
         return self
 
     async def __anext__(self) -> str:
-        while isinstance(line := await self._read(), Refusal):
+        while isinstance(line := await self._read(), RefusedLine):
             await self.write(line.reply)
         if not line:
             self._store.closing = True
-            self._connection.relative_deadline = _PARTING_SECONDS
+            self._connection.relative_deadline = _DRAIN_SECONDS
             raise StopAsyncIteration
         return line
 
-    async def _read(self) -> str | Refusal:
+    async def _read(self) -> str | RefusedLine:
         try:
             return await trio.to_thread.run_sync(
                 read_line, self._input, abandon_on_cancel=True, limiter=self._threads
@@ -77,6 +77,6 @@ class _Wire:
 async def serve_stdio(server: TaskServer) -> None:
     """Serve one client until it closes either pipe."""
     with trio.CancelScope() as connection:
-        wire: Any = _Wire(connection, server.store)
+        wire: Any = _StdioFile(connection, server.store)
         async with stdio_server(wire, wire) as (read, write):
             await server.run(read, write, server.create_initialization_options())

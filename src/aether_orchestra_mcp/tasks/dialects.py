@@ -14,9 +14,14 @@ from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from aether_orchestra_mcp._foreground import Foreground, related, relay_until_ended, takes_forms
-from aether_orchestra_mcp._inputs import Inputs
-from aether_orchestra_mcp._tasks import Json, Task, TaskStore, Work
+from aether_orchestra_mcp.tasks.foreground import (
+    ForegroundCalls,
+    related,
+    relay_until_ended,
+    takes_forms,
+)
+from aether_orchestra_mcp.tasks.inputs import OpenQuestions
+from aether_orchestra_mcp.tasks.store import Json, Task, TaskStore, TaskWork
 
 _EXTENSION = "io.modelcontextprotocol/tasks"
 _HANDLE = "aether-orchestra/handle"
@@ -40,6 +45,10 @@ def _missing_extension(message: str) -> MCPError:
     )
 
 
+def tool_error(message: str) -> Json:
+    return {"content": [{"type": "text", "text": message}], "isError": True}
+
+
 def _describe(task: Task, *, modern: bool) -> Json:
     # The older dialect calls a tool's own error a failure.
     failed = not modern and task.status == "completed" and (task.result or {}).get("isError")
@@ -56,7 +65,7 @@ def _describe(task: Task, *, modern: bool) -> Json:
 
 
 @define
-class Call:
+class McpCall:
     """One `tools/call`, and the ways to answer it that depend on the dialect.
 
     A modern client repeats a call to answer its questions; `context` is the latest request's.
@@ -65,8 +74,8 @@ class Call:
     context: ServerRequestContext[Any]
     _params: types.CallToolRequestParams
     _store: TaskStore
-    _foreground: Foreground
-    _inputs: Inputs = Factory(Inputs)
+    _foreground: ForegroundCalls
+    _inputs: OpenQuestions = Factory(OpenQuestions)
 
     @property
     def name(self) -> str:
@@ -109,7 +118,7 @@ class Call:
         """Ask from the work given to `run` or `start_task`. None if the client cannot answer."""
         return await self._inputs.ask(message, schema) if self.takes_forms else None
 
-    async def run(self, work: Work) -> Json:
+    async def run(self, work: TaskWork) -> Json:
         """Answer with the work's result. It is owned before the first checkpoint."""
         task = self._store.start_unlisted(work, self._inputs)
         if self.modern:
@@ -119,7 +128,7 @@ class Call:
     def _follow(self, context: ServerRequestContext[Any]) -> None:
         self.context = context
 
-    def start_task(self, work: Work, message: str, created: datetime | None = None) -> Json:
+    def start_task(self, work: TaskWork, message: str, created: datetime | None = None) -> Json:
         """Run `work` in the background, and return the answer that announces it."""
         asked = None if self.modern else self._params.task
         ttl = asked.ttl if asked else None
@@ -134,7 +143,7 @@ class Call:
         if self.demands_task:
             # Not a failed Task: some clients show only that it failed, and drop the reason.
             raise MCPError(code=types.INVALID_PARAMS, message=message)
-        return {"content": [{"type": "text", "text": message}], "isError": True}
+        return tool_error(message)
 
     def reject_without_tasks(self, message: str) -> Json:
         """Answer a call that needs a Task, from a client that takes none."""
@@ -166,10 +175,10 @@ class TaskServer(Server[Any]):
         version: str,
         instructions: str,
         tools: Sequence[types.Tool],
-        call_tool: Callable[[Call], Awaitable[Json]],
+        call_tool: Callable[[McpCall], Awaitable[Json]],
         store: TaskStore,
     ) -> None:
-        foreground = Foreground(store)
+        foreground = ForegroundCalls(store)
 
         async def on_list(_context: object, _params: object) -> types.ListToolsResult:
             return types.ListToolsResult(tools=list(tools))
@@ -180,7 +189,7 @@ class TaskServer(Server[Any]):
             if _is_modern(context) and foreground.issued(params.request_state):
                 result = await foreground.resume(context, params)
             else:
-                result = await call_tool(Call(context, params, store, foreground))
+                result = await call_tool(McpCall(context, params, store, foreground))
             return {"resultType": "complete", **result}
 
         super().__init__(

@@ -20,8 +20,8 @@ from aether_orchestra import (
     ToolStarted,
     printable,
 )
-from aether_orchestra_mcp._dialects import Call
-from aether_orchestra_mcp._tasks import Json
+from aether_orchestra_mcp.tasks.dialects import McpCall
+from aether_orchestra_mcp.tasks.store import Json
 
 # The longest silence. Some hosts end a call that they have not heard from.
 _QUIET_SECONDS = 10
@@ -73,7 +73,7 @@ def _count(ended: int, failed: int, batch: Batch) -> str:
     return f"{ended} of {len(batch.jobs)} ended" + (f" ({failed} failed)" if failed else "")
 
 
-def standing(batch: Batch) -> str:
+def status_line(batch: Batch) -> str:
     """How many children have ended, and what the one that has been silent longest is doing."""
     children = batch.snapshot()
     running = {i: child for i, child in enumerate(children) if isinstance(child, Running)}
@@ -86,7 +86,7 @@ def standing(batch: Batch) -> str:
     return line
 
 
-async def _tell(
+async def _send_events(
     batch: Batch,
     render: Callable[[Event], str | None],
     send: Callable[[str | None], Awaitable[None]],
@@ -103,7 +103,7 @@ async def _tell(
             await send(message)
 
 
-async def narrate(batch: Batch, say: Callable[[str], None]) -> None:
+async def update_status(batch: Batch, say: Callable[[str], None]) -> None:
     """Keep saying how many children have ended, and the latest thing that happened."""
     ended = failed = 0
 
@@ -115,12 +115,12 @@ async def narrate(batch: Batch, say: Callable[[str], None]) -> None:
         return (line := readable(event)) and f"{_count(ended, failed, batch)}; {line}"
 
     async def send(message: str | None) -> None:
-        say(message or standing(batch))
+        say(message or status_line(batch))
 
-    await _tell(batch, render, send)
+    await _send_events(batch, render, send)
 
 
-async def send_progress(call: Call, batch: Batch, *, background: bool, late: bool) -> None:
+async def send_progress(call: McpCall, batch: Batch, *, background: bool, late: bool) -> None:
     """Notify the caller until the batch ends, if it asked. A `late` one is not told old news.
 
     A client that does not read blocks only this watcher, which then misses events.
@@ -142,7 +142,7 @@ async def send_progress(call: Call, batch: Batch, *, background: bool, late: boo
 
     async def send(message: str | None) -> None:
         if message is None and not is_aether:  # Aether reads every message as an event
-            message = standing(batch)
+            message = status_line(batch)
         if background:  # `report_progress` falls silent once the call is answered
             await session.send_progress_notification(token, next(count), message=message)
         else:  # to the request that is waiting now
@@ -150,4 +150,4 @@ async def send_progress(call: Call, batch: Batch, *, background: bool, late: boo
 
     # The connection can close under a Task.
     with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-        await _tell(batch, render, send)
+        await _send_events(batch, render, send)

@@ -16,7 +16,7 @@ import trio
 from attrs import Factory, define
 from mcp import MCPError, types
 
-from aether_orchestra_mcp._inputs import Inputs
+from aether_orchestra_mcp.tasks.inputs import OpenQuestions
 
 Json: TypeAlias = dict[str, Any]
 
@@ -29,14 +29,14 @@ _STOP_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
-class CalledOff(Exception):
+class WorkCancelled(Exception):
     """Raised by work that was cancelled by other means than its Task, with what it had."""
 
     def __init__(self, result: Json) -> None:
         self.result = result
 
 
-class Work(Protocol):
+class TaskWork(Protocol):
     """What a Task runs."""
 
     @property
@@ -57,8 +57,8 @@ class Work(Protocol):
 class Task:
     """The state of one piece of work. A cancelled Task may have a partial `result`."""
 
-    work: Work
-    inputs: Inputs
+    work: TaskWork
+    inputs: OpenQuestions
     message: str = ""
     keep_ms: int = _DEFAULT_TTL_MS
     status: Literal["working", "completed", "failed", "cancelled"] = "working"
@@ -78,7 +78,7 @@ class Task:
     async def run(self) -> None:
         try:
             self.result = await self.work.run(self._say)
-        except CalledOff as end:
+        except WorkCancelled as end:
             self.result, self._cancelling = end.result, True
         except MCPError as error:
             self.error = error.error
@@ -141,14 +141,19 @@ class TaskStore:
         self._tasks: dict[str, Task] = {}
 
     def start(
-        self, work: Work, inputs: Inputs, message: str, ttl_ms: int | None, created: datetime
+        self,
+        work: TaskWork,
+        inputs: OpenQuestions,
+        message: str,
+        ttl_ms: int | None,
+        created: datetime,
     ) -> Task:
         keep_ms = _DEFAULT_TTL_MS if ttl_ms is None else min(max(ttl_ms, _MIN_TTL_MS), _MAX_TTL_MS)
         task = self._tasks[work.id] = Task(work, inputs, message, keep_ms, created=created)
         self.nursery.start_soon(self._keep, task)
         return task
 
-    def start_unlisted(self, work: Work, inputs: Inputs) -> Task:
+    def start_unlisted(self, work: TaskWork, inputs: OpenQuestions) -> Task:
         """Run work that a call waits for. No id finds it."""
         task = Task(work, inputs)
         self.nursery.start_soon(task.run)

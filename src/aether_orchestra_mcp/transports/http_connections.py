@@ -24,7 +24,7 @@ _CHUNK_BYTES = 2**16
 _log = logging.getLogger(__name__)
 
 
-class _Stream:
+class _BoundedStream:
     """A connection in the shape that hypercorn uses, with a bound on every write."""
 
     def __init__(self, stream: trio.SocketStream, context: WorkerContext) -> None:
@@ -42,9 +42,9 @@ class _Stream:
 
     async def send_all(self, data: bytes) -> None:
         for start in range(0, len(data), _CHUNK_BYTES):
-            with trio.move_on_after(_STALL_SECONDS) as patience:
+            with trio.move_on_after(_STALL_SECONDS) as timeout:
                 await self._stream.send_all(data[start : start + _CHUNK_BYTES])
-            if patience.cancelled_caught:
+            if timeout.cancelled_caught:
                 self.socket.close()
                 raise trio.BrokenResourceError
 
@@ -62,9 +62,9 @@ async def serve_connections(app: Any, listener: socket.socket) -> NoReturn:
     config.include_server_header = False
     config.keep_alive_timeout = _KEEP_ALIVE_SECONDS
 
-    async def converse(connection: trio.SocketStream) -> None:
+    async def serve_one(connection: trio.SocketStream) -> None:
         context = WorkerContext(None)
-        stream: Any = _Stream(connection, context)
+        stream: Any = _BoundedStream(connection, context)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(stream.close_when_cancelled)
             try:
@@ -76,4 +76,4 @@ async def serve_connections(app: Any, listener: socket.socket) -> NoReturn:
             nursery.cancel_scope.cancel()
 
     listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
-    await trio.serve_listeners(converse, listeners)
+    await trio.serve_listeners(serve_one, listeners)

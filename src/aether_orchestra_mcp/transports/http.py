@@ -14,10 +14,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from aether_orchestra_mcp._http_address import PATH, TOKEN_VARIABLE, Address, Endpoint
-from aether_orchestra_mcp._http_connections import serve_connections
-from aether_orchestra_mcp._http_exchange import Exchange
-from aether_orchestra_mcp._stdio_lines import MAX_LINE_BYTES
+from aether_orchestra_mcp.transports.http_address import (
+    PATH,
+    TOKEN_VARIABLE,
+    HttpAddress,
+    HttpEndpoint,
+)
+from aether_orchestra_mcp.transports.http_connections import serve_connections
+from aether_orchestra_mcp.transports.http_exchange import HttpExchange
+from aether_orchestra_mcp.transports.stdio_lines import MAX_LINE_BYTES
 
 _MAX_BODY_BYTES = MAX_LINE_BYTES  # one limit on a message, whatever carries it
 _BODY_SECONDS = 60
@@ -28,7 +33,7 @@ _EXCHANGE = "aether_orchestra.exchange"
 _REQUEST_CANCELLED = -32800
 
 
-def header_rules(address: Address) -> TransportSecuritySettings:
+def header_rules(address: HttpAddress) -> TransportSecuritySettings:
     """The `Host` and `Origin` values that keep web pages elsewhere from calling."""
     names = {"localhost", "127.0.0.1", "[::1]"}
     if address.is_loopback:
@@ -52,10 +57,10 @@ def _too_large() -> Response:
     return _error(413, f"The message is larger than the limit of {limit} MiB; nothing was run.")
 
 
-class _Gate:
+class _RequestGuard:
     """An ASGI app that passes on only whole, bounded requests from those who may call."""
 
-    def __init__(self, app: ASGIApp, endpoint: Endpoint) -> None:
+    def __init__(self, app: ASGIApp, endpoint: HttpEndpoint) -> None:
         self._app = app
         self._token = endpoint.token
         self._headers = TransportSecurityMiddleware(header_rules(endpoint.address))
@@ -64,7 +69,7 @@ class _Gate:
         if scope["type"] == "websocket":
             await send({"type": "websocket.close"})
             return
-        exchange = Exchange(send, _MAX_BODY_BYTES)
+        exchange = HttpExchange(send, _MAX_BODY_BYTES)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(exchange.listen, receive)
             refusal = await self._check_head(Request(scope)) or await self._check_body(exchange)
@@ -85,7 +90,7 @@ class _Gate:
         length = request.headers.get("content-length", "")
         return _too_large() if length.isdecimal() and int(length) > _MAX_BODY_BYTES else None
 
-    async def _check_body(self, exchange: Exchange) -> Response | None:
+    async def _check_body(self, exchange: HttpExchange) -> Response | None:
         with trio.move_on_after(_BODY_SECONDS):
             await exchange.wait_for_body()
             return _too_large() if exchange.too_large else None
@@ -108,7 +113,7 @@ async def _cancel_if_dropped(ctx: ServerRequestContext[Any], call_next: CallNext
     raise MCPError(code=_REQUEST_CANCELLED, message="The connection closed.")
 
 
-async def serve_http(server: Server[Any], endpoint: Endpoint) -> NoReturn:
+async def serve_http(server: Server[Any], endpoint: HttpEndpoint) -> NoReturn:
     """Serve any number of clients, of either era, until cancelled."""
     server.middleware.append(_cancel_if_dropped)
     sessions = StreamableHTTPSessionManager(
@@ -119,4 +124,4 @@ async def serve_http(server: Server[Any], endpoint: Endpoint) -> NoReturn:
     )
     async with sessions.run():
         print(f"Listening on http://{endpoint.address}{PATH}", file=sys.stderr)
-        await serve_connections(_Gate(sessions.handle_request, endpoint), endpoint.listener)
+        await serve_connections(_RequestGuard(sessions.handle_request, endpoint), endpoint.listener)

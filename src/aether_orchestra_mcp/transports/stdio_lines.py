@@ -19,13 +19,13 @@ _LEADING_ID = re.compile(rb"[^{]*\{(?:%b,)*\s*%b," % (_PAIR, _ID))
 _TRAILING_ID = re.compile(rb"%b(?:,%b)*\}\s*\Z" % (_ID, _PAIR))
 
 
-class Refusal(NamedTuple):
+class RefusedLine(NamedTuple):
     """The answer to a line that was not parsed."""
 
     reply: str
 
 
-def read_line(file: BinaryIO) -> str | Refusal:
+def read_line(file: BinaryIO) -> str | RefusedLine:
     """The next line, which is empty at the end of input."""
     line = file.readline(MAX_LINE_BYTES + 1)
     head, tail = line[:_EDGE_BYTES], line[-_EDGE_BYTES:]
@@ -47,11 +47,11 @@ def _too_deep(line: bytes) -> bool:
     return False
 
 
-def _refuse(head: bytes, tail: bytes, why: str) -> Refusal:
+def _refuse(head: bytes, tail: bytes, why: str) -> RefusedLine:
     found = _LEADING_ID.match(head) or _TRAILING_ID.search(tail)
     try:
         request_id = json.loads(found[1]) if found else None
     except ValueError:
         request_id = None
     error = {"code": types.INVALID_REQUEST, "message": f"The message is {why}; nothing was run."}
-    return Refusal(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}) + "\n")
+    return RefusedLine(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}) + "\n")

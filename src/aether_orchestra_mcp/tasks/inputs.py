@@ -15,20 +15,20 @@ _log = logging.getLogger(__name__)
 
 
 @define
-class _Open:
+class _OpenQuestion:
     request: types.ElicitRequest
     answer: types.ElicitResult | None = None
     settled: trio.Event = Factory(trio.Event)
     delivery: trio.CancelScope | None = None
 
 
-class Inputs:
+class OpenQuestions:
     """Each question has a key that is never used again, so a late answer finds nothing."""
 
     def __init__(self) -> None:
         self.closed = False
         self.updated = datetime.now(UTC)
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenQuestion] = {}
         self._numbers = itertools.count(1)
         self._changed = trio.Event()
 
@@ -50,7 +50,7 @@ class Inputs:
             return None
         params = types.ElicitRequestFormParams(message=message, requested_schema=schema)
         key = f"question-{next(self._numbers)}"
-        question = self._open[key] = _Open(types.ElicitRequest(params=params))
+        question = self._open[key] = _OpenQuestion(types.ElicitRequest(params=params))
         self._notify()
         try:
             await question.settled.wait()
@@ -95,7 +95,7 @@ class Inputs:
     ) -> None:
         """Send each question as a request, until closed. If cancelled, another relay takes over."""
 
-        async def deliver(key: str, question: _Open, scope: trio.CancelScope) -> None:
+        async def deliver(key: str, question: _OpenQuestion, scope: trio.CancelScope) -> None:
             try:
                 with scope:
                     self._settle(key, await send(question.request))

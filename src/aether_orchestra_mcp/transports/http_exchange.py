@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Send
 _LINGER_SECONDS = 5
 
 
-class Exchange:
+class HttpExchange:
     """`listen` must run throughout: hypercorn stalls for good on a body that nobody takes."""
 
     def __init__(self, send: Send, max_bytes: int) -> None:

@@ -15,7 +15,7 @@ from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.message import ServerMessageMetadata
 
-from aether_orchestra_mcp._tasks import Json, Task, TaskStore
+from aether_orchestra_mcp.tasks.store import Json, Task, TaskStore
 
 _RELATED_TASK = "io.modelcontextprotocol/related-task"
 _STATE_PREFIX = "waiting-"
@@ -33,10 +33,10 @@ _OUT_OF_ROUNDS = (
 
 _log = logging.getLogger(__name__)
 
-Context = ServerRequestContext[Any]
+RequestContext = ServerRequestContext[Any]
 
 
-def takes_forms(context: Context) -> bool:
+def takes_forms(context: RequestContext) -> bool:
     """Whether the client declared form elicitation. Naming no mode means forms."""
     capabilities = context.session.client_capabilities
     modes = capabilities.elicitation if capabilities else None
@@ -48,7 +48,7 @@ def related(task: Task) -> Json:
     return {_RELATED_TASK: {"taskId": task.work.id}}
 
 
-async def relay_until_ended(task: Task, context: Context, meta: Json | None = None) -> None:
+async def relay_until_ended(task: Task, context: RequestContext, meta: Json | None = None) -> None:
     """Wait for the work, sending its questions as part of this legacy request."""
 
     async def send(request: types.ElicitRequest) -> types.ElicitResult:
@@ -65,23 +65,23 @@ async def relay_until_ended(task: Task, context: Context, meta: Json | None = No
 
 
 @define
-class _Waiting:
+class _SuspendedCall:
     """A modern call between its rounds. `follow` is told of each request that continues it."""
 
     task: Task
     params: types.CallToolRequestParams
-    follow: Callable[[Context], None]
+    follow: Callable[[RequestContext], None]
     rounds: int = 0
 
 
-class Foreground:
+class ForegroundCalls:
     """The calls of one server that wait for their work. Cancelling a call stops its work."""
 
     def __init__(self, store: TaskStore) -> None:
         self._store = store
-        self._waiting: dict[str, tuple[_Waiting, trio.CancelScope]] = {}
+        self._waiting: dict[str, tuple[_SuspendedCall, trio.CancelScope]] = {}
 
-    async def legacy(self, task: Task, context: Context) -> Json:
+    async def legacy(self, task: Task, context: RequestContext) -> Json:
         try:
             await relay_until_ended(task, context)
         except BaseException:
@@ -90,16 +90,19 @@ class Foreground:
         return task.outcome()
 
     async def modern(
-        self, task: Task, params: types.CallToolRequestParams, follow: Callable[[Context], None]
+        self,
+        task: Task,
+        params: types.CallToolRequestParams,
+        follow: Callable[[RequestContext], None],
     ) -> Json:
-        return await self._round(_Waiting(task, params, follow))
+        return await self._round(_SuspendedCall(task, params, follow))
 
     @staticmethod
     def issued(state: str | None) -> bool:
         """Whether a `requestState` is of our making, not a tool's own."""
         return state is not None and state.startswith(_STATE_PREFIX)
 
-    async def resume(self, context: Context, params: types.CallToolRequestParams) -> Json:
+    async def resume(self, context: RequestContext, params: types.CallToolRequestParams) -> Json:
         state = params.request_state or ""
         if state not in self._waiting:
             message = (
@@ -119,7 +122,7 @@ class Foreground:
             call.task.inputs.close()
         return await self._round(call)
 
-    async def _round(self, call: _Waiting) -> Json:
+    async def _round(self, call: _SuspendedCall) -> Json:
         inputs = call.task.inputs
         try:
             while not inputs.closed:
@@ -138,7 +141,7 @@ class Foreground:
             result = {**result, "content": [*result["content"], note]}
         return result
 
-    def _suspend(self, call: _Waiting) -> Json:
+    def _suspend(self, call: _SuspendedCall) -> Json:
         call.rounds += 1
         state = _STATE_PREFIX + secrets.token_urlsafe()
         self._waiting[state] = call, trio.CancelScope()
@@ -146,7 +149,7 @@ class Foreground:
         requests = call.task.inputs.requests
         return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
 
-    async def _expire(self, state: str, call: _Waiting, expiry: trio.CancelScope) -> None:
+    async def _expire(self, state: str, call: _SuspendedCall, expiry: trio.CancelScope) -> None:
         with expiry:
             await trio.sleep(_RETURN_SECONDS)
         if self._waiting.pop(state, None):

@@ -1,0 +1,1 @@
+"""MCP Tasks and questions, for any tools, in both dialects."""

@@ -1,0 +1,1 @@
+"""How messages reach the server: on stdio, or over HTTP."""
