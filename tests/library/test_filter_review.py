@@ -4,6 +4,7 @@ from aether_orchestra import check
 from aether_orchestra._settings.filter_review import CODING_TOOLS
 from aether_orchestra._settings.filters import HINTS
 from support.project import agent
+from support.repository import commit_all
 
 
 def said(project):
@@ -49,6 +50,7 @@ def test_check_names_a_missing_key(project):
 
 def test_the_table_of_coding_tools_is_what_the_server_has(project, model, monkeypatch):
     monkeypatch.setenv("BRAVE_SEARCH_API_KEY", "unused")
+    commit_all(project.root)
     for hint, value in ((hint, value) for hint in HINTS for value in (True, False)):
         project.configure(agent(tools={"allow": [{hint: value}]}))
         project.run()

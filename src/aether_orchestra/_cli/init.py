@@ -27,11 +27,12 @@ _AGENTS = (
     ),
     (
         "reviewer",
-        "Reviews the files or the diff that the prompt gives, for bugs and missing tests. "
-        "It only reads.",
-        "Review what you are given, with its callers and its tests. Look first for wrong results, "
-        "lost data and unsafe input, then for missing tests. For each finding give the path, the "
-        "line, a case that shows it and a fix, the most serious first. If all is well, say so.",
+        "Reviews files, a branch or uncommitted changes, for bugs and missing tests. "
+        "It only reads, git's diffs and history too.",
+        "Review what you are given, with its callers and its tests. For changes that are only "
+        "named, get the diff from the git tool. Look first for wrong results, lost data and unsafe "
+        "input, then for missing tests. For each finding give the path, the line, a case that "
+        "shows it and a fix, the most serious first. If all is well, say so.",
         _READ_ONLY,
     ),
     (

@@ -20,7 +20,7 @@ _CHANGES = {"readOnly": False, "destructive": True, "idempotent": False, "openWo
 CODING_TOOLS = {
     f"coding__{name}": hints
     for names, hints in (
-        ("read_file grep find list_files lsp_symbol lsp_check_errors", _READS),
+        ("read_file grep find list_files git lsp_symbol lsp_check_errors", _READS),
         ("write_file edit_file lsp_rename", _CHANGES),
         ("bash read_background_bash", _CHANGES | {"openWorld": True}),
         ("web_fetch web_search", _READS | {"openWorld": True}),

@@ -20,7 +20,7 @@ HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
 _BUILTIN_TOOLS = {
     "coding": "read_file write_file edit_file bash grep find list_files web_fetch web_search "
     "lsp_symbol lsp_check_errors lsp_rename lsp_document lsp_workspace_search ast_grep "
-    "read_background_bash",
+    "read_background_bash git",
     "skills": "list_skills get_skills save_note search_notes",
     "tasks": "task_create task_update task_list task_get",
     "subagents": "spawn_subagent",

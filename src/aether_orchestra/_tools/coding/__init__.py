@@ -11,6 +11,7 @@ from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._tools.access import child_rules
 from aether_orchestra._tools.coding.background import open_background
 from aether_orchestra._tools.coding.files import FileTools
+from aether_orchestra._tools.coding.git import GitTool, in_repository
 from aether_orchestra._tools.coding.lsp import LanguageTools
 from aether_orchestra._tools.coding.permissions import MODES, Permissions
 from aether_orchestra._tools.coding.rules import Rules
@@ -64,6 +65,8 @@ async def open_server(
     async with open_background() as background:
         shell = Shell(workspace, permissions, background)
         tools = tools_of(FileTools(workspace, permissions, rules), shell, SearchTools(workspace))
+        if in_repository(root):
+            tools += tools_of(GitTool(workspace))
         # Language servers run the project's code, and are shared with unconfined children.
         if not (flags.disable_lsp or context.sandbox):
             tools += tools_of(LanguageTools(workspace, permissions))
