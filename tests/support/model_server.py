@@ -49,7 +49,8 @@ _APIS = {"/chat/completions": "chat", "/v1/messages": "messages", "/responses": 
 class ModelServer:
     """`connections` counts all that were ever opened; `open_connections`, those still open."""
 
-    def __init__(self, script: Script | None = None):
+    def __init__(self, script: Script | None = None, listener=None):
+        self._listener = listener
         self.script = script or turns(report("done"))
         self.requests: list[Seen] = []
         self.in_flight = 0
@@ -63,7 +64,7 @@ class ModelServer:
         return len(self._open)
 
     def __enter__(self):
-        listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+        listener = self._listener or socket.create_server(("127.0.0.1", 0), backlog=4096)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
