@@ -12,7 +12,7 @@ from aether_orchestra.aio import Agent, open_orchestra
 explore = Agent(
     "explore",
     "Reads the code and answers questions about it",
-    model="openai:gpt-5-mini",
+    model="openai:gpt-6-luna",
     servers=["coding"],
     allow=[{"readOnly": True, "openWorld": False}],
 )
@@ -30,7 +30,7 @@ async def main() -> None:
             strict_json_schema=False,  # Strict mode has no optional arguments.
         )
         lead = agents.Agent(
-            "lead", model="gpt-5", instructions=orchestra.spawn_instructions, tools=[tool]
+            "lead", model="gpt-6.2-sol", instructions=orchestra.spawn_instructions, tools=[tool]
         )
         result = await agents.Runner.run(lead, "What does this project do, and how is it tested?")
         print(result.final_output)

@@ -12,7 +12,7 @@ from aether_orchestra.aio import Agent, open_orchestra
 explore = Agent(
     "explore",
     "Reads the code and answers questions about it",
-    model="openai:gpt-5-mini",
+    model="openai:gpt-6-luna",
     servers=["coding"],
     allow=[{"readOnly": True, "openWorld": False}],
 )
@@ -25,7 +25,7 @@ async def main() -> None:
             spawn.call, spawn.name, spawn.description, spawn.parameters
         )
         lead = pydantic_ai.Agent(
-            "openai:gpt-5", instructions=orchestra.spawn_instructions, tools=[tool]
+            "openai:gpt-6.2-sol", instructions=orchestra.spawn_instructions, tools=[tool]
         )
         async with lead:
             result = await lead.run("What does this project do, and how is it tested?")

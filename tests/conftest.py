@@ -1,4 +1,5 @@
 import os
+import re
 
 import hypothesis
 import pytest
@@ -16,13 +17,24 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+_OUTSIDE = re.compile(
+    r"_(API_KEY|API_BASE|BASE_URL)$|^(ANTHROPIC|AWS|AZURE|CLOUD_ML|GOOGLE|OLLAMA)_"
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_real_keys_or_settings(tmp_path_factory):
     """Session-wide, so that it also covers servers which a module's tests share."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.endswith("_API_KEY")]:
+        for name in list(filter(_OUTSIDE.search, os.environ)):
             patch.delenv(name)
+        # The clouds' default chains would read the user's logins and probe metadata addresses.
+        nowhere = str(tmp_path_factory.mktemp("clouds") / "absent")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            patch.setenv(name, nowhere)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", nowhere)
+        patch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
         patch.setenv("AETHER_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("AETHER_ORCHESTRA_STATE", str(tmp_path_factory.mktemp("state")))
         yield

@@ -87,7 +87,7 @@ def test_our_options_and_the_settings_set_up_apply_to_imported_agents(bare):
     a = list_agents(bare.root)[1]
     assert (a.limits.max_turns, a.fallback_models, a.check) == (200, ("lab:x",), "t")
     assert [(s.name, s.args) for s in a.servers] == [("coding", (*coding["args"],)), ("db", ())]
-    assert (a.model, a.providers["anthropic"].url) == ("anthropic:claude-sonnet-4-5", bare.url)
+    assert (a.model, a.providers["anthropic"].url) == ("anthropic:claude-sonnet-5-6", bare.url)
 
 
 @pytest.mark.parametrize(

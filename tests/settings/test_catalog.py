@@ -67,7 +67,6 @@ def test_a_built_in_providers_key_does_not_follow_it_to_a_new_address(project, m
     ("name", "target"),
     [
         ("codex:gpt-5.5", "openai:gpt-5.5"),
-        ("bedrock:us.anthropic.claude-opus-4-1-v1:0", "anthropic:claude-opus-4-1"),
     ],
 )
 def test_an_unsupported_model_fails_only_when_used_and_its_advice_works(project, name, target):

@@ -170,7 +170,7 @@ def test_a_dialogue_stays_in_its_description_and_later_keys_survive(files):
     agent = files.load().agents["a"]
     assert agent.description.startswith("Use this for tidying.")
     assert agent.description.endswith('at once." Outcome: tidy code </example> user: "Thanks"')
-    assert (agent.model, tools(agent)) == ("anthropic:claude-haiku-4-5", {"read_file"})
+    assert (agent.model, tools(agent)) == ("anthropic:claude-haiku-5-5", {"read_file"})
 
 
 @pytest.mark.parametrize("key", ["allowed tools", "\u200btools", "tools\xa0", '"Tools"'])
@@ -303,16 +303,16 @@ DEFAULT = {"defaultModel": "small", "modelAliases": {"small": "ollama:q"}}
     ("product", "model", "ours", "keys", "expected"),
     [
         ("claude", "inherit", DEFAULT, ANTHROPIC, "ollama:q"),
-        ("claude", "", {}, OPENAI, "openai:gpt-5.5"),
-        ("claude", "", {}, {"ANTHROPIC_API_KEY": " "} | OPENAI, "openai:gpt-5.5"),
-        ("claude", "opus", DEFAULT, ANTHROPIC, "anthropic:claude-opus-4-5"),
+        ("claude", "", {}, OPENAI, "openai:gpt-6.2-sol"),
+        ("claude", "", {}, {"ANTHROPIC_API_KEY": " "} | OPENAI, "openai:gpt-6.2-sol"),
+        ("claude", "opus", DEFAULT, ANTHROPIC, "anthropic:claude-opus-5-6"),
         ("claude", "opus", DEFAULT, {}, "ollama:q"),
-        ("claude", "opus", {}, OPENAI, "openai:gpt-5.5"),
-        ("claude", "opus", {}, {}, "anthropic:claude-opus-4-5"),
+        ("claude", "opus", {}, OPENAI, "openai:gpt-6.2-sol"),
+        ("claude", "opus", {}, {}, "anthropic:claude-opus-5-6"),
         ("claude", "opus", {"modelAliases": {"opus": "ollama:big"}}, ANTHROPIC, "ollama:big"),
         ("claude", "zai:glm", DEFAULT, {}, "zai:glm"),
         ("claude", "mystery", DEFAULT, {}, "ollama:q"),
-        ("gemini", "flash", {}, {"GEMINI_API_KEY": "k"}, "gemini:gemini-2.5-flash"),
+        ("gemini", "flash", {}, {"GEMINI_API_KEY": "k"}, "gemini:gemini-3.8-flash"),
         ("opencode", "google/g-3#high", {}, {"GEMINI_API_KEY": "k"}, "gemini:g-3"),
         ("opencode", "ollama/qwen3:8b", DEFAULT, OPENAI, "ollama:qwen3:8b"),
         ("opencode", "private/m", {}, OPENAI, "private:m"),

@@ -123,12 +123,16 @@ class Request:
 
 @frozen
 class Tokens:
-    """What one request used. `cached` (read) and `cache_written` are parts of `input`."""
+    """What one request used. `cached` (read) and `cache_written` are parts of `input`.
+
+    `usd` is its cost, if the provider stated that. It counts in place of the model's price.
+    """
 
     input: int
     output: int
     cached: int = 0
     cache_written: int = 0
+    usd: float | None = None
 
 
 @frozen

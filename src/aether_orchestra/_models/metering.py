@@ -41,5 +41,5 @@ def _usage(tokens: Tokens | None, price: Price | None) -> Usage:
         input_tokens=tokens.input,
         cached_tokens=tokens.cached,
         output_tokens=tokens.output,
-        cost_usd=price.usd(tokens) if price else None,
+        cost_usd=price.usd(tokens) if price else tokens.usd,
     )

@@ -7,6 +7,7 @@ I/O, and `remote` joins that to the connections in `http`.
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
+from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ from aether_orchestra._providers.catalog import (
 from aether_orchestra._providers.facts import model_facts, needs_price_list, unpriced
 from aether_orchestra._providers.prices import ModelFacts
 from aether_orchestra._providers.rate_limiter import RateLimiter
+from aether_orchestra._providers.retired import retirement
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.definitions import AgentDefinition, Settings
 from aether_orchestra._util.open_files import most_connections
@@ -131,6 +133,8 @@ def diagnose(
             yield trouble
     except SetupError as error:
         yield str(error)
+    if warning := retirement(name, date.today()):
+        yield warning
     if agent.limits.max_cost_usd or settings.limits.max_cost_usd:
         try:
             if model_facts(name, settings.catalog).price is None:

@@ -4,6 +4,7 @@ from attrs import evolve
 
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._providers.apis.wire import present
+from aether_orchestra._providers.families import Family, family_of
 from aether_orchestra._providers.prices import FREE, ModelFacts, Price, Rates
 from aether_orchestra._settings.catalog import Broken, Catalog, CustomProvider, ModelOptions
 
@@ -37,9 +38,15 @@ def model_facts(name: str, catalog: Catalog) -> ModelFacts:
     elif provider in _FREE and not _moved(provider, catalog):
         known = ModelFacts(price=FREE)
     options = _options(name, catalog)
+    price = _repriced(known.price, options)
+    # A model that runs here may be named after one that it has only learnt from.
+    family = Family() if known.price is FREE else family_of(model_id)
+    discounted = price is not None and price.tiers[0].cached < price.tiers[0].input
     return ModelFacts(
-        price=_repriced(known.price, options),
+        price=price,
         context_window=options.context_window or known.context_window,
+        max_output_tokens=family.max_output_tokens,
+        least_cached_tokens=family.least_cached_tokens if discounted or family.maker else None,
     )
 
 

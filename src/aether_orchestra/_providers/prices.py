@@ -25,6 +25,8 @@ class Price:
     tiers: tuple[Rates, ...]
 
     def usd(self, tokens: Tokens) -> float:
+        if tokens.usd is not None:
+            return tokens.usd
         rates = self._reached(tokens.input)[-1]
         fresh = max(0, tokens.input - tokens.cached - tokens.cache_written)
         return (
@@ -60,7 +62,9 @@ FREE = Price((Rates(0, 0),))
 
 @frozen(kw_only=True)
 class ModelFacts:
-    """None is unknown."""
+    """None is unknown. `least_cached_tokens` is None unless a cached prefix costs less."""
 
     price: Price | None = None
     context_window: int | None = None
+    max_output_tokens: int | None = None
+    least_cached_tokens: int | None = None

@@ -1,17 +1,26 @@
-"""The model to use when nobody has named one, chosen by the keys that are set."""
+"""Every model that we choose for a user: when none is named, and for short names."""
 
 from collections.abc import Mapping
 
 # By provider, in order of preference: its key's variable, and a model that is good with tools.
 CHOICES = {
-    "anthropic": ("ANTHROPIC_API_KEY", "claude-sonnet-4-5"),
-    "openai": ("OPENAI_API_KEY", "gpt-5.5"),
-    "gemini": ("GEMINI_API_KEY", "gemini-2.5-pro"),
-    "openrouter": ("OPENROUTER_API_KEY", "anthropic/claude-sonnet-4.5"),
+    "anthropic": ("ANTHROPIC_API_KEY", "claude-sonnet-5-6"),
+    "openai": ("OPENAI_API_KEY", "gpt-6.2-sol"),
+    "gemini": ("GEMINI_API_KEY", "gemini-3.8-flash"),
+    "openrouter": ("OPENROUTER_API_KEY", "anthropic/claude-sonnet-5.6"),
     "deepseek": ("DEEPSEEK_API_KEY", "deepseek-v4-pro"),
-    "moonshot": ("MOONSHOT_API_KEY", "kimi-k2.6"),
-    "zai": ("ZAI_API_KEY", "glm-5.1"),
-    "fireworks": ("FIREWORKS_API_KEY", "accounts/fireworks/models/kimi-k2p6"),
+    "moonshot": ("MOONSHOT_API_KEY", "kimi-k3"),
+    "zai": ("ZAI_API_KEY", "glm-5.4"),
+    "fireworks": ("FIREWORKS_API_KEY", "accounts/fireworks/models/kimi-k3"),
+}
+# As other products' agent files write them.
+SHORT_NAMES = {
+    "sonnet": "anthropic:claude-sonnet-5-6",
+    "opus": "anthropic:claude-opus-5-6",
+    "haiku": "anthropic:claude-haiku-5-5",
+    "pro": "gemini:gemini-3.1-pro-preview",
+    "flash": "gemini:gemini-3.8-flash",
+    "flash-lite": "gemini:gemini-3.5-flash-lite",
 }
 
 

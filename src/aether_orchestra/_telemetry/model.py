@@ -19,6 +19,7 @@ _PROVIDERS = {
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
     "xai": "x_ai",
 }
 
@@ -123,5 +124,5 @@ def _usage(tokens: Tokens) -> Attributes:
         "gen_ai.usage.input_tokens": tokens.input,
         "gen_ai.usage.output_tokens": tokens.output,
         "gen_ai.usage.cache_read.input_tokens": tokens.cached,
-        "gen_ai.usage.cache_creation.input_tokens": tokens.cache_written,
+        "gen_ai.usage.cache_write.input_tokens": tokens.cache_written,
     }

@@ -6,20 +6,12 @@ from collections.abc import Collection, Mapping
 from attrs import field, frozen
 
 from aether_orchestra._settings.catalog import Catalog
-from aether_orchestra._settings.default_model import CHOICES, has_key, model_from_keys
+from aether_orchestra._settings.default_model import CHOICES, SHORT_NAMES, has_key, model_from_keys
 from aether_orchestra._settings.importers.draft import Draft
 from aether_orchestra._settings.models import read_model
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._util.text import one_line
 
-SHORT_NAMES = {
-    "sonnet": "anthropic:claude-sonnet-4-5",
-    "opus": "anthropic:claude-opus-4-5",
-    "haiku": "anthropic:claude-haiku-4-5",
-    "pro": "gemini:gemini-2.5-pro",
-    "flash": "gemini:gemini-2.5-flash",
-    "flash-lite": "gemini:gemini-2.5-flash-lite",
-}
 _NO_CHOICE = ("inherit", "auto", "default")
 _PROVIDERS = {"google": "gemini", "moonshotai": "moonshot", "fireworks-ai": "fireworks"}
 # These resell other makers' models under the makers' ids.

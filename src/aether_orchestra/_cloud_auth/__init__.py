@@ -1,0 +1,1 @@
+"""Short-lived credentials from the clouds' own libraries, each of which is an extra."""
