@@ -4,21 +4,28 @@ A general client costs more for each request than the whole rest of a turn. This
 and streams, with llhttp as its parser. It raises httpx2's errors, as `proxied` does.
 """
 
-import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import httptools
 import httpx2
 import trio
 from attrs import field, frozen
 
+from aether_orchestra._providers.http.read_timer import ReadTimer
+from aether_orchestra._providers.http.transport import Transport, open_transport
+
+# Takes a piece of a body. It returns true once the end is near, and worth waking for.
+Take: TypeAlias = Callable[[bytes], bool | None]
+
 KEEP_ALIVE_SECONDS = 60
 _MAX_HEAD_BYTES = 100 * 2**10
 _BUFFERED_BYTES = 128 * 2**10  # What can be sent to a server that does not read.
-_READ_BYTES = 16 * 2**10  # a TLS record
+_EAGER_SECONDS = 0.1  # A body that is over this soon never waits for the `ReadTimer`.
+# Nor does one so fast that it might fill the socket's buffer meanwhile, and hold up the server.
+_EAGER_BYTES_PER_SECOND = 160 * 2**10
 
 
 @frozen(eq=False)
@@ -52,7 +59,7 @@ class Connection(Protocol):
     async def post(self, route: Route, body: bytearray) -> None:
         """Send a request, and wait for the head of its response. `body` is used up."""
 
-    async def read(self, take: Callable[[bytes], None]) -> None:
+    async def read(self, take: Take) -> None:
         """Pass on the response's body as it comes, until it ends or `take` raises."""
 
     async def release(self) -> None:
@@ -104,69 +111,51 @@ class _Response:
         self.whole = True
 
 
-class _BeneathTls(trio.abc.Stream):
-    """Hides a failure to send, after which TLS would not read the answer that explains it."""
-
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self._stream = stream
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        with suppress(trio.BrokenResourceError):
-            await self._stream.send_all(data)
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await self._stream.wait_send_all_might_not_block()
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        return await self._stream.receive_some(max_bytes)
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
 class DirectConnection:
     """Connects on first use, and again whenever the last connection cannot be used."""
 
-    _stream: trio.abc.Stream
     _response: _Response
 
-    def __init__(self, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, tls: ssl.SSLContext | None, timer: ReadTimer) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         self._tls = tls
-        self._socket: trio.socket.SocketType | None = None
-        self._idle_seconds = self._expires = 0.0
+        self._timer = timer
+        self._transport: Transport | None = None
+        self._idle_seconds = self._expires = self._posted = 0.0
         self._fault: str | None = None
         self._cut_short = False  # The request was not sent whole, so no other can follow it.
 
     async def post(self, route: Route, body: bytearray) -> None:
-        # An idle connection that can be read from has been closed by the server.
-        if not self._socket or trio.current_time() > self._expires or self._socket.is_readable():
-            self._hang_up()
-            await self._connect(route)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        transport = self._reusable() or await self._connect(route)
         response = self._response
         response.status, response.whole, response.keep_alive = 0, False, False
-        self._idle_seconds = route.idle_seconds
+        self._idle_seconds, self._posted = route.idle_seconds, trio.current_time()
         body[:0] = b"%b%d\r\n\r\n" % (route.head, len(body))
         with trio.CancelScope(relative_deadline=route.idle_seconds) as silence:
             if len(body) > _BUFFERED_BYTES:
-                await self._send_listening(body)
+                await self._send_listening(transport, body)
             else:
-                await self._send(body)
-                await self._await_head()
+                await _send(transport, body)
+                await self._await_head(transport)
         if silence.cancelled_caught:
             raise httpx2.ReadTimeout("")
         self.status, self.headers = response.status, response.headers
 
-    async def read(self, take: Callable[[bytes], None]) -> None:
+    async def read(self, take: Take) -> None:
         if coding := self.headers.get("content-encoding"):  # It was asked not to, but some do.
             return await self._inflate(coding, take)
-        while chunk := await self._next_chunk():
-            take(chunk)
+        began = last = trio.current_time()
+        eager = True
+        while chunk := await self._next_chunk(None if eager else last - self._posted):
+            ending, now = take(chunk), trio.current_time()
+            fast = len(chunk) > min(now - last, 0.2) * _EAGER_BYTES_PER_SECOND
+            eager, last = ending or fast or now - began < _EAGER_SECONDS, now
         return None
 
     async def release(self) -> None:
-        if self._socket and self._response.keep_alive and not (self._fault or self._cut_short):
+        if self._transport and self._response.keep_alive and not (self._fault or self._cut_short):
             self._response.pieces.clear()
             self._expires = trio.current_time() + KEEP_ALIVE_SECONDS
         else:
@@ -176,77 +165,89 @@ class DirectConnection:
         self._hang_up()
 
     def _hang_up(self) -> None:
-        if self._socket:
-            self._socket.close()
-        self._socket = None
+        if self._transport:
+            self._transport.close()
+        self._transport = None
 
-    async def _connect(self, route: Route) -> None:
+    def _reusable(self) -> Transport | None:
+        if self._transport and trio.current_time() <= self._expires:
+            with suppress(OSError):
+                # An idle connection that can be read from has been closed by the server.
+                if self._transport.receive_nowait() is None:
+                    return self._transport
+        self._hang_up()
+        return None
+
+    async def _connect(self, route: Route) -> Transport:
         host, port = route.url.raw_host.decode(), route.url.port or (443 if self._tls else 80)
         self._response, self._fault, self._cut_short = _Response(), None, False
         try:
-            with trio.move_on_after(route.connect_seconds) as patience:
-                self._stream = stream = await trio.open_tcp_stream(host, port)
-                self._socket = stream.socket
+            with trio.move_on_after(route.connect_seconds):
+                self._transport = await open_transport(host, port)
                 if self._tls:
-                    self._stream = secure = trio.SSLStream(
-                        _BeneathTls(stream), self._tls, server_hostname=host, https_compatible=True
-                    )
-                    await secure.do_handshake()
-        except (OSError, trio.BrokenResourceError) as error:
+                    self._transport = await self._transport.start_tls(self._tls, host)
+                return self._transport
+        except OSError as error:
             raise httpx2.ConnectError(str(error)) from error
-        if patience.cancelled_caught:
-            raise httpx2.ConnectTimeout("")
+        raise httpx2.ConnectTimeout("")
 
-    async def _send(self, body: bytearray) -> None:
-        # A server may refuse a request before it has read it all. Its answer says why.
-        with suppress(trio.BrokenResourceError):
-            await self._stream.send_all(body)
-            body.clear()  # A copy of the whole history, which the wait need not hold.
-
-    async def _await_head(self) -> None:
+    async def _await_head(self, transport: Transport) -> None:
         received = 0
         while not self._response.status:
             if received > _MAX_HEAD_BYTES:
                 raise httpx2.RemoteProtocolError("the response's headers are too long")
-            received += await self._receive()
+            self._require_http()
+            received += self._parse(await transport.receive())
 
-    async def _send_listening(self, body: bytearray) -> None:
+    async def _send_listening(self, transport: Transport, body: bytearray) -> None:
         """Stop sending once it is answered, since the server may neither read on nor hang up."""
         response, failure, stopped = self._response, None, False
         self._cut_short = True  # Stays so if this is cancelled.
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._send, body)
+            nursery.start_soon(_send, transport, body)
             try:
-                await self._await_head()
+                await self._await_head(transport)
             except Exception as error:  # Raised outside, where no group wraps it.
                 failure = error
                 nursery.cancel_scope.cancel()
-            if body and self._socket and (response.status >= 300 or response.whole):
+            if body and (response.status >= 300 or response.whole):
                 stopped = True
-                with suppress(OSError):  # A cancelled send would leave TLS unable to read.
-                    self._socket.shutdown(socket.SHUT_WR)
+                transport.stop_sending()
         if failure is not None:
             raise failure
         self._cut_short = stopped
 
-    async def _next_chunk(self) -> bytes:
-        """All of the body that has come, or nothing at its end."""
-        response, received = self._response, 0
+    async def _next_chunk(self, turn_seconds: float | None = None) -> bytes:
+        """All of the body that has come, or nothing at its end.
+
+        Given the turn's age, it first lets the body gather.
+        """
+        response, transport, received = self._response, self._transport, 0
+        assert transport is not None
         while not (response.pieces or response.whole):
             if received > _MAX_HEAD_BYTES:
                 raise httpx2.RemoteProtocolError("the response's trailers are too long")
-            with trio.CancelScope(relative_deadline=self._idle_seconds) as silence:
-                received += await self._receive()
-            if silence.cancelled_caught:
+            self._require_http()
+            data = None
+            if turn_seconds is not None and not received:
+                await self._timer.wait(turn_seconds)
+                data = transport.receive_nowait()
+            if data is None:
+                with trio.move_on_after(self._idle_seconds):
+                    data = await transport.receive()
+            if data is None:
                 raise httpx2.ReadTimeout("")
+            received += self._parse(data)
         chunk = b"".join(response.pieces)
         response.pieces.clear()
         return chunk
 
-    async def _receive(self) -> int:
+    def _require_http(self) -> None:
         if self._fault:
             raise httpx2.RemoteProtocolError(f"its answer is not valid HTTP: {self._fault}")
-        if not (data := await self._stream.receive_some(_READ_BYTES)):
+
+    def _parse(self, data: bytes) -> int:
+        if not data:
             self._response.on_hang_up()
         try:
             self._response.parser.feed_data(data)
@@ -254,7 +255,7 @@ class DirectConnection:
             self._fault = str(error)  # Raised next time: what came before it still counts.
         return len(data)
 
-    async def _inflate(self, coding: str, take: Callable[[bytes], None]) -> None:
+    async def _inflate(self, coding: str, take: Take) -> None:
         async def chunks() -> AsyncIterator[bytes]:
             while chunk := await self._next_chunk():
                 yield chunk
@@ -263,7 +264,14 @@ class DirectConnection:
         await read_body(httpx2.Response(200, headers=headers, content=chunks()), take)
 
 
-async def read_body(response: httpx2.Response, take: Callable[[bytes], None]) -> None:
+async def _send(transport: Transport, body: bytearray) -> None:
+    # A server may refuse a request before it has read it all. Its answer says why.
+    with suppress(OSError):
+        await transport.send(body)
+        body.clear()  # A copy of the whole history, which the wait need not hold.
+
+
+async def read_body(response: httpx2.Response, take: Take) -> None:
     """`Connection.read`, for a response of httpx2's.
 
     Leaving the loop early would abandon a generator inside httpx2, even under `aclosing`. A

@@ -16,6 +16,7 @@ import httpx2
 from aether_orchestra._core.errors import ModelError
 from aether_orchestra._providers.http.connection import Connection, DirectConnection, Route
 from aether_orchestra._providers.http.proxied import ProxiedConnection
+from aether_orchestra._providers.http.read_timer import ReadTimer
 from aether_orchestra._util.open_files import most_connections
 
 
@@ -44,6 +45,7 @@ def proxy_for(url: httpx2.URL, environ: Mapping[str, str]) -> str | None:
 class Pool:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
+        self._timer = ReadTimer()
         self._most = most_connections()
         self._all: set[Connection] = set()
         self._idle: dict[tuple[str, bytes], list[Connection]] = defaultdict(list)
@@ -82,7 +84,7 @@ class Pool:
         if route.origin not in self._proxies:
             self._proxies[route.origin] = proxy_for(url, self._environ)
         if (proxy := self._proxies[route.origin]) is None:
-            return DirectConnection(tls)
+            return DirectConnection(tls, self._timer)
         try:
             return ProxiedConnection(tls or self._unused_tls, proxy)
         except (ValueError, ImportError, httpx2.InvalidURL):

@@ -1,11 +1,10 @@
 """One connection through a proxy, which httpx2 knows how to speak to."""
 
 import ssl
-from collections.abc import Callable
 
 import httpx2
 
-from aether_orchestra._providers.http.connection import KEEP_ALIVE_SECONDS, Route, read_body
+from aether_orchestra._providers.http.connection import KEEP_ALIVE_SECONDS, Route, Take, read_body
 
 # httpx2's pool scans all its connections at every request, which is quadratic over a batch.
 _ONE_CONNECTION = httpx2.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_SECONDS)
@@ -25,7 +24,7 @@ class ProxiedConnection:
         self._response = response = await self._transport.handle_async_request(request)
         self.status, self.headers = response.status_code, dict(response.headers)
 
-    async def read(self, take: Callable[[bytes], None]) -> None:
+    async def read(self, take: Take) -> None:
         assert self._response is not None
         await read_body(self._response, take)
 

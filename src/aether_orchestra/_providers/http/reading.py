@@ -40,9 +40,10 @@ async def read_turn(response: Connection, turn: StreamedTurn, emit: Emit) -> Non
     reader = EventReader()
     scope = trio.CancelScope()
 
-    def take(chunk: bytes) -> None:
+    def take(chunk: bytes) -> bool:
         if not turn.closed and _feed(reader, chunk, turn, emit) and (turn.closed or turn.finished):
             scope.relative_deadline = _DRAIN_SECONDS if turn.closed else _USAGE_SECONDS
+        return turn.closed or turn.finished
 
     with scope:
         await response.read(take)

@@ -1,0 +1,136 @@
+"""Bytes to and from a socket, in the clear or over TLS.
+
+trio's streams go through the scheduler for each TLS record, and a provider sends a record for each
+token. These give all that has arrived in one call.
+"""
+
+import socket
+import ssl
+from contextlib import suppress
+
+import trio
+
+_RECEIVE_BYTES = 64 * 2**10
+_RECORD_BYTES = 16 * 2**10
+
+
+class Transport:
+    """One task may send while another receives."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = connected
+
+    async def send(self, data: bytes | bytearray) -> None:
+        """Raises `OSError`. Not a cancel point unless it has to wait."""
+        sent = 0
+        while sent < len(data):
+            try:
+                sent += self._socket.send(memoryview(data)[sent:])
+            except BlockingIOError:
+                await trio.lowlevel.wait_writable(self._socket)
+
+    def receive_nowait(self) -> bytes | None:
+        """What has arrived: empty at the end of the stream, and None if nothing has yet."""
+        try:
+            return self._socket.recv(_RECEIVE_BYTES)
+        except BlockingIOError:
+            return None
+
+    async def receive(self) -> bytes:
+        while True:
+            await self._wait_readable()
+            if (data := self.receive_nowait()) is not None:
+                return data
+
+    def stop_sending(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        trio.lowlevel.notify_closing(self._socket)
+        self._socket.close()
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> "Transport":
+        """The transport to use from now on. If this fails, the caller still closes this one."""
+        secure = _TlsTransport(self._socket, context, host)
+        await secure.handshake()
+        return secure
+
+    async def _wait_readable(self) -> None:
+        await trio.lowlevel.wait_readable(self._socket)
+
+
+class _TlsTransport(Transport):
+    """A hang-up without TLS's own goodbye is a plain end, since HTTP knows if it was early."""
+
+    def __init__(self, connected: socket.socket, context: ssl.SSLContext, host: str) -> None:
+        super().__init__(connected)
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        self._flushing = self._ended = False
+        self._failure: ssl.SSLError | None = None
+
+    async def handshake(self) -> None:
+        while True:
+            with suppress(ssl.SSLWantReadError):
+                self._tls.do_handshake()
+                return  # Its last message leaves with the request.
+            await self._flush()
+            await super()._wait_readable()
+            if (data := super().receive_nowait()) == b"":
+                self._incoming.write_eof()
+            elif data:
+                self._incoming.write(data)
+
+    async def send(self, data: bytes | bytearray) -> None:
+        # A record at a time, since a BIO keeps the most memory that it ever needed.
+        for start in range(0, len(data), _RECORD_BYTES):
+            self._tls.write(data[start : start + _RECORD_BYTES])
+            await self._flush()
+
+    def receive_nowait(self) -> bytes | None:
+        records: list[bytes] = []
+        if not self._ended:
+            if data := super().receive_nowait():
+                self._incoming.write(data)
+            self._ended = data == b""
+            read, keep = self._tls.read, records.append
+            try:
+                while record := read(_RECORD_BYTES):
+                    keep(record)
+                self._ended = True
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLError as error:  # Raised once what came before it has been given.
+                self._ended, self._failure = True, error
+        if records:
+            return b"".join(records)
+        if self._failure:
+            raise self._failure
+        return b"" if self._ended else None
+
+    async def _wait_readable(self) -> None:
+        if self._outgoing.pending:  # TLS has something of its own to answer.
+            with suppress(OSError):
+                await self._flush()
+        if self._ended or self._incoming.pending:
+            await trio.lowlevel.checkpoint()
+        else:
+            await super()._wait_readable()
+
+    async def _flush(self) -> None:
+        if self._flushing:  # The task that is at it will send this too, in order.
+            return
+        self._flushing = True
+        try:
+            while data := self._outgoing.read():
+                await super().send(data)
+        finally:
+            self._flushing = False
+
+
+async def open_transport(host: str, port: int) -> Transport:
+    stream = await trio.open_tcp_stream(host, port)
+    connected = socket.socket(fileno=stream.socket.detach())
+    connected.setblocking(False)
+    return Transport(connected)
