@@ -46,11 +46,10 @@ def test_skills_are_listed_in_order_and_the_last_folder_wins(project, told):
     project.write("a/ours.md", page("description: x\ndisable-model-invocation: True"))
     args = ["--dir", "a", "--dir", "gone", "--dir", "b", "--notes-dir", "notes"]
     listed, hidden, near, warnings = told(LIST, get("mine"), get("zipp"), skills=args)
-    assert listed.splitlines() == [
-        "skills:",
-        "- {name: bare, description: Its title}",
-        "- {name: zip, description: New, tags: [x, y]}",
-    ]
+    assert listed == (
+        "skills:\n- name: bare\n  description: Its title\n"
+        "- name: zip\n  description: New\n  tags:\n  - x\n  - y"
+    )
     assert "no such skill" in hidden
     assert "did you mean" in near
     assert warnings == ()
@@ -61,10 +60,10 @@ def test_skills_are_listed_in_order_and_the_last_folder_wins(project, told):
     [
         ("\ufeff---\r\ndescription: 日本語\r\n---\r\nBody.\r\n", "description: 日本語"),
         ("\n--- \ndescription: >\n  One\n  two\n...\nBody.", "description: One two"),
-        (page("description: Use when: a\n  b\ntags: x, y"), '"Use when: a b", tags: [x, y]'),
+        (page("description: Use when: a\n  b\ntags: x, y"), "Use when: a b\n  tags:\n  - x\n  - y"),
         (page("# note\ndescription: no\nargument-hint: [a] [b]"), "description: no"),
-        (page('description: "Say "hi""\ntags:\n- 1.0'), '"Say \\"hi\\"", tags: [1.0]'),
-        (page("description:\t`x` & @y"), '"`x` & @y"'),
+        (page('description: "Say "hi""\ntags:\n- 1.0'), 'Say "hi"\n  tags:\n  - 1.0'),
+        (page("description:\t`x` & @y"), ": `x` & @y"),
         ("---\n---\nBody.", "description: Body."),
     ],
 )
@@ -83,7 +82,7 @@ def test_a_broken_skill_costs_only_itself(project, told):
     project.write("my skills/d.md", "x" * (2**20 + 1))
     os.mkfifo(project.root / "my skills/e.md")
     listed, warnings = told(LIST)
-    assert listed == "skills:\n- {name: good, description: Fine}"
+    assert listed == "skills:\n- name: good\n  description: Fine"
     causes = ["no closing", "true or false", "UTF-8", "1 MiB", "regular file"]
     assert all(cause in warning for cause, warning in zip(causes, warnings, strict=True))
 

@@ -72,7 +72,7 @@ def test_long_output_is_shortened_and_readable_until_the_orchestra_closes(projec
     assert len(shortened) < 17_000
     assert "output:\n1\n2\n" in shortened
     assert shortened.endswith("\n100000\n")
-    assert middle.endswith("50000\t50000")
+    assert middle.startswith("50000\t50000\n")
     assert "outside the project" in written
     assert not Path(saved(model.requests[-1])).parent.exists()
 

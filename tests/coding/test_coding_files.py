@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from aether_orchestra import Job, run_sync
 from aether_orchestra._tools.coding.edits import Edit, apply_edits
+from aether_orchestra._util.secrets import Secrets
 from support.model_server import call, calls, report
 
 
@@ -26,10 +27,7 @@ def edit(path, *pairs, **more):
 @pytest.mark.parametrize("saved", ["día\n二\n", "\ufeffdía\r\n二\r\n", "día\n二"])
 def test_a_file_reads_the_same_however_it_was_saved(project, use, saved):
     project.write("my notes.txt", saved)
-    assert use(read("my notes.txt")) == [
-        f"filePath: my notes.txt\ntotalLines: 2\nlinesShown: 2\nsize: {len(saved.encode())}\n"
-        "content:\n    1\tdía\n    2\t二"
-    ]
+    assert use(read("my notes.txt")) == ["    1\tdía\n    2\t二"]
 
 
 def test_pages_cover_a_long_file_exactly_once(project, model):
@@ -37,7 +35,7 @@ def test_pages_cover_a_long_file_exactly_once(project, model):
     project.write("long.txt", "\n".join(lines) + "\n")
 
     def script(seen):
-        more = re.search(r"nextOffset: (\d+)", seen.results[-1] if seen.turn else "nextOffset: 1")
+        more = re.search(r"offset=(\d+)", seen.results[-1] if seen.turn else "offset=1")
         if not more:
             return report("done")
         return call("coding__read_file", filePath="long.txt", offset=int(more[1]))
@@ -45,7 +43,7 @@ def test_pages_cover_a_long_file_exactly_once(project, model):
     model.script = script
     project.run()
     pages = model.requests[-1].results
-    assert all("totalLines: 1500" in page and len(page.encode()) < 32_200 for page in pages)
+    assert all(" of 1500." in page and len(page.encode()) < 32_200 for page in pages)
     shown = re.findall(r"^ *(\d+)\t(.*)$", "\n".join(pages), re.MULTILINE)
     assert shown == [(str(n), line) for n, line in enumerate(lines, 1)]
 
@@ -56,10 +54,10 @@ def test_offset_and_limit_pick_lines(project, use):
     middle, past, zero, empty = use(
         read("a", offset=2, limit=1), read("a", offset=4), read("a", offset=0), read("empty")
     )
-    assert middle.endswith("nextOffset: 3\nsize: 6\ncontent:\n    2\t2")
+    assert middle == "    2\t2\n[Lines 2-2 of 3. For more, use offset=3.]"
     assert "the file has 3 lines" in past
-    assert "offset: Input should be greater than or equal to 1" in zero
-    assert "totalLines: 0" in empty
+    assert zero.startswith("    1\t1")
+    assert empty == "[The file is empty.]"
 
 
 def test_what_is_not_ordinary_text_gets_a_clear_answer(project, use):
@@ -79,7 +77,7 @@ def test_what_is_not_ordinary_text_gets_a_clear_answer(project, use):
         "n" * 300: "too long",
         "binary": "is binary",
         "latin": "not UTF-8",
-        "wide": "é [line cut at 2000 bytes]\n    2\tnext",
+        "wide": "é [cut, of 6000002 bytes; go on with offset=1, column=2000]\n    2\tnext",
         "huge": "Only the first 256 MB",
     }
     for result, part in zip(use(*map(read, expected)), expected.values(), strict=True):
@@ -92,7 +90,7 @@ def test_what_is_not_ordinary_text_gets_a_clear_answer(project, use):
 
 def test_a_child_knows_the_files_that_it_wrote(project, use):
     first, *_ = use(write("a/b/é.txt", "é"), edit("a/b/é.txt", "éx"), write("a/b/é.txt", "last"))
-    assert first == "message: File created\nbytesWritten: 2\nfilePath: a/b/é.txt"
+    assert first == "File created: a/b/é.txt, 2 bytes."
     assert [p.read_text() for p in (project.root / "a/b").iterdir()] == ["last"]
 
 
@@ -103,7 +101,7 @@ def test_an_unread_file_is_not_changed(project, use):
     assert path.read_text() == "old"
 
 
-@pytest.mark.parametrize("padding", ["", "#\n" * 50_000], ids=["small", "large"])
+@pytest.mark.parametrize("padding", ["", f"{'#' * 1000}\n" * 70], ids=["small", "large"])
 def test_a_stale_overwrite_is_refused_until_the_file_is_read_again(project, use, padding):
     path = project.write("a", "x=1\ny=1\n" + padding)
     kept = []
@@ -114,7 +112,7 @@ def test_a_stale_overwrite_is_refused_until_the_file_is_read_again(project, use,
         edit("a", ("y=1", "y=2")),
         write("a", "mine"),
         lambda: kept.append(path.read_text()),
-        read("a", limit=1),
+        *(read("a", offset=offset) for offset in (1, 30, 60)),
         write("a", "mine"),
     )
     assert "has changed since you read it" in results[1]
@@ -142,7 +140,7 @@ def test_edits_apply_all_or_not_at_all(project, use):
     assert "edits[0].oldString" in blank
     assert path.read_text() == "aaa\nb\nb\nc\n"
     _, done = use(read("a"), edit("a", "bc", "cb", replaceAll=True))
-    assert done == "filePath: a\ntotalLines: 4\nreplacementsMade: 3"
+    assert done == "File edited: a, 3 replacements, at lines 2, 3, 4."
     assert path.read_text() == "aaa\nc\nc\nb\n"
 
 
@@ -181,9 +179,9 @@ def test_an_edit_is_str_replace_in_the_files_own_endings(head, old, tail, new, e
     text = head + old + tail
     assume("\n" in text)
     change = Edit(old_string=old, new_string=new, replace_all=True)
-    data, count = apply_edits(text.replace("\n", ending).encode(), [change])
+    data, lines = apply_edits(text.replace("\n", ending).encode(), [change], Secrets())
     assert data.decode() == text.replace(old, new).replace("\n", ending)
-    assert count == text.count(old)
+    assert len(lines) == text.count(old)
 
 
 def test_editing_through_a_symlink_keeps_the_link_and_the_mode(project, use):

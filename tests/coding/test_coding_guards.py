@@ -36,8 +36,8 @@ def test_no_tool_leaves_the_root(project, use, tmp_path, monkeypatch):
         ("find", {"pattern": "**/secret.txt"}),
         ("read_file", {"filePath": "loop/../out/secret.txt"}),
     )
-    assert "totalMatches: 0" in walked[0]
-    assert "count: 0" in walked[1]
+    assert "No matches" in walked[0]
+    assert "No files" in walked[1]
     assert "hidden words" not in walked[2]
     assert [path.name for path in outside.iterdir()] == ["secret.txt"]
 
@@ -114,12 +114,12 @@ def test_bad_arguments_say_what_to_change(project, use):
     missing, null, misspelt, nested = use(
         ("write_file", {"filePath": "a"}),
         ("write_file", {"filePath": "a", "content": None}),
-        ("read_file", {"path": "a"}),
+        ("read_file", {"place": "a"}),
         ("edit_file", {"filePath": "a", "edits": [{"oldString": "x"}, "y"]}),
     )
     assert "content: is required" in missing
     assert "content: is required" in null
-    assert "path: is not an argument\nIt takes: filePath, offset?, limit?" in misspelt
+    assert "place: is not an argument\nIt takes: filePath, offset?, limit?" in misspelt
     assert "edits[0].newString: is required\n- edits[1]: must be an object" in nested
     assert not (project.root / "a").exists()
 

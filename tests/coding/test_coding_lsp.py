@@ -148,19 +148,18 @@ def test_positions_and_bytes_are_right_in_odd_files(project, use):
     odd = "\ufeff'😀é'; old\r\n'\u2028\x0c😀', old # old\r\n".encode() + b"'\xe9\xe9' + old"
     path = project.write("d é/b #1.py", odd)
     project.write("a.py", "# old\nold = 1\n")
-    found, renamed = use(references(), rename(newName="größe"))
-    for place in ("line: 1, column: 7", "line: 2, column: 8", "line: 3, column: 8"):
-        assert f'{{filePath: "d é/b #1.py", {place}' in found
+    found, mixed, renamed = use(references(), rename(newName="größe"), rename(newName="size"))
+    for place in ("1:7", "2:8", "3:8"):
+        assert f"- d é/b #1.py:{place}: " in found
+    assert "is not in UTF-8" in mixed
     assert "totalEdits: 4\nfilesAffected: 2" in renamed
-    assert path.read_bytes() == odd.replace(b" old", " größe".encode()).replace(
-        "# größe".encode(), b"# old"
-    )
+    assert path.read_bytes() == odd.replace(b" old", b" size").replace(b"# size", b"# old")
 
 
 @pytest.mark.parametrize("push", ["versioned", "staged"])
 def test_published_diagnostics_are_awaited(use, server, push):
     server.faults(push=push)
-    assert "line: 1, column: 7, severity: error" in use(references(), CHECK)[1]
+    assert "- a.py:1:7: error: bad word" in use(references(), CHECK)[1]
 
 
 @pytest.mark.parametrize(
@@ -202,10 +201,10 @@ def test_a_workspace_check_names_what_it_left_out(project, use):
         *(("lsp_check_errors", where) for where in ({}, {"filePath": "sub"}, {"filePath": "web"}))
     )
     assert "complete: false" in whole
-    assert "filesChecked: 31, errors: 1" in whole
+    assert "filesChecked: 31\nerrors: 1" in whole
     assert "npm install -g typescript-language-server" in whole
     assert "binary.py is binary" in whole
-    assert "complete: true\nsummary: {filesChecked: 30, errors: 0" in folder
+    assert "complete: true\nfilesChecked: 30\nerrors: 0" in folder
     assert "Nothing was checked" in none
 
 

@@ -32,8 +32,8 @@ def test_only_a_newline_ends_a_line(project, use):
     )
     assert f"1\t{line}\n" in page
     assert "2\tsecond" in page
-    assert "totalMatches: 1" in found
-    assert "totalLines: 2" in edited
+    assert found == f"a.txt:1:{line}"
+    assert "at line 2" in edited
     assert path.read_bytes() == f"{line}\n2nd\n".encode()
 
 

@@ -8,7 +8,7 @@ def grep(pattern, **more):
 
 
 def items(result):
-    return [line[2:] for line in result.split("\n") if line.startswith("- ")]
+    return [line for line in result.split("\n") if not line.startswith("[")]
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +27,9 @@ def test_grep_gives_lines_files_or_counts(use):
         grep("needle", output_mode="files_with_matches", glob="*.txt"),
         grep("^needle", outputMode="count", caseInsensitive=True, path="src"),
     )
-    assert lines == (
-        "type: content\ntotalMatches: 2\nmatches:\n"
-        "- {file: src/a b.py, lineNumber: 2, line: needle}\n"
-        "- {file: src/deep/c.txt, lineNumber: 2, line: needle}"
-    )
-    assert files == "type: filesWithMatches\ncount: 1\nfiles:\n- src/deep/c.txt"
-    assert "total: 3" in counts
-    assert items(counts) == ["{file: src/a b.py, count: 1}", "{file: src/deep/c.txt, count: 2}"]
+    assert lines == "src/a b.py:2:needle\nsrc/deep/c.txt:2:needle"
+    assert files == "src/deep/c.txt"
+    assert counts == "src/a b.py:1\nsrc/deep/c.txt:2"
 
 
 def test_grep_options_narrow_and_widen_the_result(use):
@@ -43,11 +38,9 @@ def test_grep_options_narrow_and_widen_the_result(use):
         grep("needle", headLimit=1),
         grep(r"N[^\n]*\nneedle", multiline=True, path="src/deep/c.txt"),
     )
-    assert items(context) == [
-        "{file: src/a b.py, line: needle, beforeContext: [one], afterContext: [three, four]}"
-    ]
+    assert context == "src/a b.py-one\nsrc/a b.py:needle\nsrc/a b.py-three\nsrc/a b.py-four"
     assert len(items(limited)) == 1
-    assert "totalMatches: 2\nnote" in limited
+    assert "the first 1 of 2 matches" in limited
     assert len(items(across)) == 2
 
 
@@ -58,9 +51,9 @@ def test_a_models_text_and_the_users_rg_settings_never_become_flags(project, use
     flag, dash, glob = use(
         grep("--version", path="-v"), grep("--version", path="-"), ("find", {"pattern": "-v"})
     )
-    assert items(flag) == ['{file: "-v", lineNumber: 1, line: "--version"}']
-    assert len(items(dash)) == 1
-    assert items(glob) == ['"-v"']
+    assert flag == "-v:1:--version"
+    assert dash == "-:1:--version"
+    assert glob == "-v"
 
 
 def test_searches_that_cannot_run_say_why(project, use):
@@ -84,7 +77,7 @@ def test_a_flood_of_matches_is_cut_and_says_so(project, use):
     [result] = use(grep("x", path="flood"))
     assert len(result) < 33_000
     assert "stopped early" in result
-    assert "lineNumber: 2," in result
+    assert "flood:2:x" in result
 
 
 def test_find_matches_names_and_paths(use):
@@ -100,31 +93,84 @@ def test_find_matches_names_and_paths(use):
         "src/a b.py",
         "src/deep/c.txt",
     ]
-    assert named == "searchPath: .\ncount: 1\nmatches:\n- src/a b.py"
+    assert named == "src/a b.py"
     assert items(pathed) == items(below) == ["src/deep/c.txt"]
 
 
 def test_list_files_describes_entries_without_following_links(project, use):
     (project.root / "src/link").symlink_to("gone")
-    (project.root / "src/a b.py").chmod(0o640)
-    os.utime(project.root / "src/a b.py", (0, 86_400))
     source, plain, hidden = use(
         ("list_files", {"path": "src"}), ("list_files", {}), ("list_files", {"includeHidden": True})
     )
-    assert items(source)[0] == (
-        "{name: a b.py, path: src/a b.py, fileType: file, size: 22, permissions: 640, "
-        "modified: 1970-01-02T00:00:00Z}"
-    )
-    kinds = [item.split(", ")[2].removeprefix("fileType: ") for item in items(source)]
-    assert kinds == ["file", "directory", "pipe", "symlink"]
-    assert "totalCount: 2" in plain
-    assert "totalCount: 5" in hidden
+    assert source == "a b.py (22 bytes)\ndeep/\nfifo (pipe)\nlink -> gone"
+    assert plain == "build/\nsrc/\n[And 3 hidden; set includeHidden to see them.]"
+    assert len(items(hidden)) == 5
 
 
 def test_a_large_directory_is_counted_whole_and_listed_in_part(project, use):
     for n in range(1200):
         project.write(f"many/{n:04}", "")
     listed, found = use(("list_files", {"path": "many"}), ("find", {"pattern": "many/*"}))
-    assert "totalCount: 1200\nnote" in listed
-    assert items(listed)[0].startswith("{name: 0000,")
-    assert "count: 1200\nnote" in found
+    assert listed.startswith("0000 (0 bytes)")
+    assert all("the first 1000 of 1200 files" in result for result in (listed, found))
+
+
+def find(pattern, **more):
+    return "find", {"pattern": pattern, **more}
+
+
+def test_an_ignored_folder_is_searched_when_named_and_mentioned_when_not(project, use):
+    project.write(".venv/.gitignore", "*\n")
+    project.write(".venv/lib/e.py", "rare\n")
+    by_path, by_glob, in_the_middle, unnamed, absent = use(
+        grep("rare", path=".venv"),
+        find("build/*.py"),
+        grep("rare", glob="**/lib/*.py"),
+        grep("rare"),
+        grep("nowhere"),
+    )
+    assert items(by_path) == items(in_the_middle) == [".venv/lib/e.py:1:rare"]
+    assert items(by_glob) == ["build/d.py"]
+    assert unnamed.startswith("No matches.\n[Files that git ignores match, such as .venv/lib/e.py.")
+    assert absent == "No matches."
+
+
+def test_a_link_is_followed_when_named_and_mentioned_when_not(project, use):
+    project.write("shared/guide.md", "rare\n")
+    project.write("../private/guide.md", "rare\n")
+    (project.root / "src/docs").symlink_to("../shared")
+    (project.root / "out").symlink_to("../private")
+    (project.root / "LINK.md").symlink_to("shared/guide.md")
+    named, met, itself, outside = use(
+        find("src/docs/*.md"), grep("rare", path="src"), find("LINK.*"), find("out/*.md")
+    )
+    assert named == "shared/guide.md"
+    assert "src/docs -> shared" in met
+    assert "LINK.md -> shared/guide.md" in itself
+    assert "outside the project" in outside
+
+
+def test_brackets_are_first_a_name_and_then_a_glob(project, use):
+    page = "app/[user-id]/[[...slug]].tsx"
+    project.write(page, "rare\n")
+    *named, glob = use(
+        find(page),
+        find("**/[user-id]/*.tsx"),
+        find(f"{project.root}/app/**/[[...slug]].tsx"),
+        grep("rare", glob="[[...slug]].tsx", outputMode="filesWithMatches"),
+        find("[b-c].txt"),
+    )
+    assert named == [page] * 4
+    assert glob == "src/deep/c.txt"
+
+
+def test_matches_in_a_long_line_are_shown_with_their_columns(project, use):
+    project.write("one.json", f"\ufeffshort\n{'é' * 9000}rare=1{'é' * 9000}rare=2 end\n")
+    found, read = use(
+        grep("rare"), ("read_file", {"filePath": "one.json", "offset": 2, "column": 36_007})
+    )
+    first, second = items(found)
+    assert first.startswith(f"one.json:2:[from column 17881] {'é' * 60}rare=1é")
+    assert first.endswith("é […]")
+    assert second.endswith("érare=2 end")
+    assert read.startswith("    2\trare=2 end")

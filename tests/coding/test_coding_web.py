@@ -260,7 +260,7 @@ def test_search_sends_the_query_as_text_and_filters_by_domain(site, use, monkeyp
     )
     assert parse_qs(urlsplit(site.seen[0].path).query) == {"q": [query], "count": ["2"]}
     assert site.seen[0].headers["X-Subscription-Token"] == KEY
-    assert '- {title: T, url: https://a.test/, snippet: "x <T>"}' in two
+    assert "- title: T\n  url: https://a.test/\n  snippet: x <T>" in two
     found = [[h for h in hosts if f"//{h}" in result] for result in (two, allowed, both)]
     assert found == [["a.test", "docs.a.test"], ["a.test", "docs.a.test"], ["a.test"]]
     assert "not a domain" in wrong

@@ -108,7 +108,7 @@ def test_survey_returns_only_answers_that_fit(use, asked):
             accept(age=1, pets=["eel"]),
         ],
     )
-    assert good == "accepted: true\ndata: {age: 0, pets: [cat]}"
+    assert good == "accepted: true\ndata:\n  age: 0\n  pets:\n  - cat"
     assert declined == "accepted: false"
     assert "age must be at least 0" in negative
     assert "pets must be among cat, dog" in stray

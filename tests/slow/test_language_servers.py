@@ -120,24 +120,24 @@ def test_every_tool(project, model, only, server, files):
     assert isinstance(project.run(), Succeeded)
     said = dict(zip(steps, model.requests[-1].results, strict=True))
 
-    use = f"filePath: {user}, line: 3, column: 24"
+    use = f"{user}:3:24"
     assert use in said["references"]
-    assert f"filePath: {home}, line: 12" in said["definition"]
-    assert "13:     " in said["definition"]
+    assert f"{home}:12:" in said["definition"]
+    assert "13\t    " in said["definition"]
     assert "Square units." in said["hover"]
     if server == "pyright-langserver":
         assert "has no implementation feature" in said["implementation"]
     else:
-        assert f"filePath: {home}, line: 8" in said["implementation"]
-    assert f"name: total, {use}" in said["incoming"]
-    assert f"name: area, {use}" in said["outgoing"]
+        assert f"{home}:8:" in said["implementation"]
+    assert f"{use} (total)" in said["incoming"]
+    assert f"{use} (area)" in said["outgoing"]
     for step in ("clean", "renamed"):
-        assert "complete: true\nsummary: {filesChecked: 2, errors: 0" in said[step]
+        assert "complete: true\nfilesChecked: 2\nerrors: 0" in said[step]
     assert "totalEdits: 3\nfilesAffected: 2" in said["rename"]
     assert (project.root / user).read_bytes() == files[user].replace("area", "fläche").encode()
     for step in ("broken", "workspace", "removed"):
         assert "errors: 1" in said[step]
-        assert f"filePath: {user}, line: 1" in said[step]
+        assert f"{user}:1:" in said[step]
     for step in ("mended", "restored"):
         assert "errors: 0" in said[step]
     assert "success" not in said["builtin"]

@@ -81,8 +81,8 @@ def test_dependencies_decide_what_is_ready(project, use, args):
     assert "changes:\n- status\n- nextSteps\n" in done
     assert ids(done.partition("newlyReady")[2]) == [f"{id}.2"]
     assert ids(mine) == [f"{id}.1"]
-    assert tree.startswith(f"count: 3\ntasks:\n- {{id: {id}, title: Ship, status: inProgress}}")
-    assert re.search(r"nextSteps: \[世界\], createdAt: 20.*updatedAt: 20", whole)
+    assert tree.startswith(f"count: 3\ntasks:\n- id: {id}\n  title: Ship\n  status: inProgress\n")
+    assert re.search(r"nextSteps:\n  - 世界\n  createdAt: 20.*\n  updatedAt: 20", whole)
 
     files = {path.name for path in project.root.glob("my notes/.aether-tasks/active/*")}
     assert files == ({f"{id}.jsonl", f"{ids(other)[0]}.jsonl"} if args else set())

@@ -50,7 +50,7 @@ class EnvFiles:
     async def refresh(self, met: Iterable[Path] = ()) -> None:
         """Read the files that have changed, and any `.env` files among those that a tool `met`."""
         paths = {*self._stamps, *filter(is_env_file, met)}
-        if self._changed(paths):
+        if paths and self._changed(paths):
             async with self._reading:
                 if changed := self._changed(paths):
                     await self._read(changed)
@@ -75,7 +75,10 @@ class EnvFiles:
                 placeholder = (name, value) in self._public or _EXAMPLE.search(path.name)
                 if not placeholder or any(random_parts(value)):
                     add_variable(self._environment.secrets, name, value, line)
-        self._stamps |= changed
+        # Those of worktrees that have gone are forgotten.
+        self._stamps = {
+            path: stamp for path, stamp in self._stamps.items() if path.exists()
+        } | changed
 
     async def _tracked(self, paths: list[Path]) -> set[Path]:
         by_repository: dict[Path, list[Path]] = {}

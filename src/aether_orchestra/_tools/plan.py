@@ -58,9 +58,10 @@ class _Plans:
         is set. All edits apply, or none.
         """
         path = self._path(plan_name, write=True)
-        data, replacements = apply_edits(read_bytes(path, path.name), edits)
+        secrets = self._workspace.environment.secrets
+        data, lines = apply_edits(read_bytes(path, path.name), edits, secrets)
         self._save(path, data)
-        return {"planName": plan_name, "planPath": str(path), "replacementsMade": replacements}
+        return {"planName": plan_name, "planPath": str(path), "replacementsMade": len(lines)}
 
     @tool(CONSULTS)
     async def submit_plan(self, context: ChildContext, plan_name: PlanName) -> Json:

@@ -1,38 +1,32 @@
-"""Result fields as text for a model: like YAML, but compact, and with bulk text left as it is."""
+"""Result fields as plain text for a model: laid out like YAML, with nothing quoted or escaped."""
 
 import json
-import re
-from collections.abc import Mapping
-
-_PLAIN = re.compile(r"[\w./][\w./+@:-]*(?: [\w./+@()-]+)*")
+from collections.abc import Iterator, Mapping
 
 
 class Verbatim(str):
-    """Text to show unquoted and unindented. Make it the last field: nothing marks its end."""
-
-
-def flow(value: object) -> str:
-    """A value on one line, quoted only where it could be misread."""
-    if isinstance(value, str) and _PLAIN.fullmatch(value):
-        return value
-    if type(value) is int:
-        return str(value)
-    if isinstance(value, Mapping):
-        pairs = (f"{key}: {flow(item)}" for key, item in value.items() if item is not None)
-        return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(flow, value))}]"
-    return json.dumps(value, ensure_ascii=False)
+    """Text to show unindented. Make it the last field: nothing marks its end."""
 
 
 def render(fields: Mapping[str, object]) -> str:
-    """One field a line, and one line for each item of a list. Fields that are None are left out."""
-    lines = []
+    """One field a line, with what it holds indented. Fields that are None are left out."""
+    return "\n".join(_lines(fields))
+
+
+def _lines(fields: Mapping[str, object]) -> Iterator[str]:
     for name, value in fields.items():
         if isinstance(value, Verbatim) and value:
-            lines += [f"{name}:", value]
+            yield f"{name}:\n{value}"
         elif isinstance(value, list | tuple) and value:
-            lines += [f"{name}:", *(f"- {flow(item)}" for item in value)]
+            yield "\n".join([f"{name}:", *(f"- {_nested(item)}" for item in value)])
+        elif isinstance(value, Mapping) and value:
+            yield f"{name}:\n  {_nested(value)}"
         elif value is not None:
-            lines.append(f"{name}: {flow(value)}")
-    return "\n".join(lines)
+            yield f"{name}: {_nested(value)}"
+
+
+def _nested(value: object) -> str:
+    if isinstance(value, Mapping) and value:
+        value = render(value)
+    text = value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+    return text.replace("\n", "\n  ")

@@ -1,8 +1,7 @@
 """The built-in `survey` server: a form for a person to fill in."""
 
-import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 from pydantic import Field
@@ -18,16 +17,7 @@ from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 from aether_orchestra._tools.typed import tool
 
 
-def _adapt(arguments: Json) -> Json:
-    """Models often send the schema as JSON text."""
-    adapted = dict(arguments)
-    if isinstance(text := adapted.get("schema"), str):
-        with suppress(ValueError, RecursionError):
-            adapted["schema"] = json.loads(text)
-    return adapted
-
-
-@tool(CONSULTS, adapt=_adapt)
+@tool(CONSULTS)
 async def ask_user(
     context: ChildContext,
     message: Annotated[str, Field(min_length=1)],

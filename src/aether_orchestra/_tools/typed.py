@@ -8,8 +8,8 @@
 
     Toolset(tools_of(Notes()))
 
-A model sees camelCase and may also write snake_case. A parameter typed `ChildContext` gets the
-child's context. A tool returns result fields, plain text or a whole `ToolResult`.
+A model sees camelCase and may write what `near_arguments` takes. A parameter typed `ChildContext`
+gets the child's context. A tool returns result fields, plain text or a whole `ToolResult`.
 """
 
 import inspect
@@ -27,6 +27,7 @@ from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
 from aether_orchestra._core.protocols import ChildTool
+from aether_orchestra._tools.near_arguments import as_meant
 from aether_orchestra._tools.render import render
 from aether_orchestra._util.text import one_line
 
@@ -46,10 +47,8 @@ class Arguments(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_is_absent(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        return {name: value for name, value in given.items() if value is not None}
+    def _as_meant(cls, given: object) -> object:
+        return as_meant(given, cls.model_fields) if isinstance(given, dict) else given
 
 
 class _PlainSchema(GenerateJsonSchema):

@@ -2,12 +2,12 @@
 
 No change is lost silently. A change holds its path's lock, which all children share, from its
 check to its rename. An edit applies to the file as it is then. A whole-file write needs the file
-to be just as this child last knew it.
+to be just as this child last knew it, and the child to have seen all of it.
 """
 
-from collections.abc import Hashable
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 from weakref import WeakValueDictionary
 
 import trio
@@ -16,22 +16,26 @@ from pydantic import Field
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import ToolError
-from aether_orchestra._core.messages import Json
+from aether_orchestra._core.messages import Image, Json, ToolResult
 from aether_orchestra._tools.coding import disk
 from aether_orchestra._tools.coding.edits import MAX_FILE_BYTES, Edit, apply_edits
-from aether_orchestra._tools.coding.pages import read_page
+from aether_orchestra._tools.coding.pages import Page, read_page
 from aether_orchestra._tools.coding.permissions import Permissions
+from aether_orchestra._tools.coding.rewriting import Seen, rewritten, unseen
 from aether_orchestra._tools.coding.rules import Rules
 from aether_orchestra._tools.coding.workspace import Workspace, explained
-from aether_orchestra._tools.render import Verbatim
+from aether_orchestra._tools.env_files import EnvFiles
+from aether_orchestra._tools.images import MAX_IMAGE_CHARS, image_or_note, media_type
+from aether_orchestra._tools.masks import refuse_mask
+from aether_orchestra._tools.near_arguments import as_meant, squashed
 from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._tools.typed import CHANGES, READS, tool
-from aether_orchestra._util.secrets import HIDDEN
 from aether_orchestra._util.text import well_formed
 
 FilePath = Annotated[str, Field(min_length=1), "Relative to the project root, or absolute."]
 
-_EDIT_FIELDS = {"oldString", "newString", "replaceAll", "old_string", "new_string", "replace_all"}
+_LINES_NAMED = 10
+_IMAGE_ENDS = {"image/png": b"IEND", "image/jpeg": b"\xff\xd9"}
 
 
 def file_locks(_: ToolEnvironment) -> WeakValueDictionary[str, trio.Lock]:
@@ -40,83 +44,106 @@ def file_locks(_: ToolEnvironment) -> WeakValueDictionary[str, trio.Lock]:
 
 def nest_edit(arguments: Json) -> Json:
     """Accept the older form, in which one edit's fields are at the top level."""
-    edit = {name: value for name, value in arguments.items() if name in _EDIT_FIELDS}
-    if not edit or arguments.get("edits") is not None:
-        return arguments
-    return {name: arguments[name] for name in arguments.keys() - edit} | {"edits": [edit]}
+    meant = as_meant(arguments, Edit.model_fields)
+    edit = {f.alias: meant.pop(f.alias) for f in Edit.model_fields.values() if f.alias in meant}
+    return meant | {"edits": [edit]} if edit and "edits" not in meant else arguments
+
+
+def _as_page(arguments: Json) -> Json:
+    """Accept a last line in place of a count, and 0 for the first line."""
+    given = {squashed(name): name for name, value in arguments.items() if type(value) is int}
+    page = dict(arguments)
+    if first := given.get("offset") or given.get("startline"):
+        page[first] = page[first] or 1
+    if "endline" in given and "limit" not in given:
+        page["limit"] = page.pop(given["endline"]) - (page[first] if first else 1) + 1
+    return page
+
+
+def _image(file: BinaryIO, kind: str, size: int, given: str) -> ToolResult:
+    if size > (most := MAX_IMAGE_CHARS * 3 // 4):
+        raise ToolError(f"{given} is an image of {size:,} bytes; at most {most:,} can be shown.")
+    if _IMAGE_ENDS.get(kind, b"") not in (raw := file.read(most)):
+        raise ToolError(f"{given} is a damaged or unfinished image, and cannot be shown.")
+    if not isinstance(image := image_or_note(given, raw), Image):
+        raise ToolError(image)
+    return ToolResult(f"{given} is an image of {size:,} bytes.", images=(image,))
 
 
 @frozen
 class FileTools:
-    """One child's file tools, and the version of each file that it has seen."""
+    """One child's file tools, and what it has seen of each file."""
 
     _workspace: Workspace
     _permissions: Permissions
     _rules: Rules
-    _known: dict[Path, Hashable] = field(factory=dict, init=False)
+    _seen: dict[Path, Seen] = field(factory=dict, init=False)
 
-    @tool(READS)
+    @tool(READS, adapt=_as_page)
     async def read_file(
         self,
         file_path: FilePath,
         offset: Annotated[int, Field(ge=1), "The first line to show."] = 1,
         limit: Annotated[int | None, Field(ge=1), "The most lines to show."] = None,
-    ) -> Json:
-        """Read a text file. Each line comes after its number and a tab. A long file comes in
-        pages: go on from nextOffset.
+        column: Annotated[int | None, Field(ge=1), "To read on in a line that was cut."] = None,
+    ) -> str | ToolResult:
+        """Read a text file, or see an image. Each line comes after its number and a tab. A long
+        file comes in pages.
         """
-        path = self._workspace.resolve(file_path)
+        path, environment = await self._workspace.existing(file_path), self._workspace.environment
+        await environment.shared(EnvFiles).refresh([path, self._workspace.root / file_path])
 
-        def read() -> tuple[Hashable, Json]:
+        def read() -> tuple[Seen, Page] | ToolResult:
             with disk.open_file(path) as file:
-                version = disk.version_of(file)
+                if kind := media_type(os.pread(file.fileno(), 16, 0)):
+                    return _image(file, kind, size, file_path)
+                seen = Seen(disk.version_of(file))
                 disk.refuse_binary(file, file_path)
-                return version, read_page(file, size, offset, limit)
+                return seen, read_page(file, size, offset, limit, column, environment.secrets)
 
         with explained(file_path):
             size = disk.file_size(path, file_path)
-            self._known[path], page = await disk.run_sized(size, read)
+            found = await disk.run_sized(size, read)
         self._workspace.note("read", path)
+        if isinstance(found, ToolResult):
+            return found
+        seen, page = found
+        if self._seen.setdefault(path, seen).version != seen.version:
+            self._seen[path] = seen
+        self._seen[path].add(page.shown)
         if reminders := await self._rules.reminders(path):
             self._workspace.actions.note("may_read")  # they are other files' text
-        page["content"] = Verbatim(page["content"] + reminders)
-        return {"filePath": self._workspace.show(path), **page}
+        return page.text + reminders
 
     @tool(CHANGES)
-    async def write_file(self, file_path: FilePath, content: str, context: ChildContext) -> Json:
-        """Create a file, with its folders, or replace one whole. Read an existing file first;
-        to change a part of it, use edit_file.
+    async def write_file(self, file_path: FilePath, content: str, context: ChildContext) -> str:
+        """Create a file, with its folders, or replace one that you have read whole. To change a
+        part of a file, use edit_file.
         """
         path = self._workspace.resolve(file_path, write=True)
         if file_path.endswith("/"):
             raise ToolError(f"{file_path} names a directory; give the file's name too.")
         await self._permissions.approve_write(context, path, content)
-        data = well_formed(content).encode()
+        new, shown = well_formed(content).encode(), self._workspace.show(path)
 
         def write() -> str:
-            if existed := path.exists():
-                disk.file_size(path, file_path)
-                known = self._known_version(path, file_path)
-                with disk.open_file(path) as file:
-                    if disk.version_of(file) != known:
-                        raise ToolError(
-                            f"{file_path} has changed since you read it. Read it again, so that "
-                            "you do not undo that change."
-                        )
-                    if HIDDEN in content and HIDDEN.encode() not in file.read(MAX_FILE_BYTES):
-                        raise ToolError(
-                            f"{HIDDEN} stands for a key that you are not shown, and writing it "
-                            "would destroy that key. Change the other lines with edit_file."
-                        )
-            self._known[path] = disk.replace(path, data)
-            return "File replaced" if existed else "File created"
+            existed = path.exists()
+            if existed and disk.file_size(path, file_path):
+                secrets = self._workspace.environment.secrets
+                data = rewritten(file_path, self._seen_whole(path, file_path), new, secrets)
+            else:
+                refuse_mask(content)
+                data = new
+            self._seen[path] = Seen(disk.replace(path, data), [(0, len(data))])
+            kept = "" if data == new else ", with its line endings and BOM as before"
+            return f"File {'replaced' if existed else 'created'}: {shown}, {len(data)} bytes{kept}."
 
         async with self._lock(path):
+            known = self._seen[path].up_to if path in self._seen else 0
             with explained(file_path):
-                message = await disk.run_sized(len(data), write)
+                message = await disk.run_sized(len(new) + known, write)
         self._workspace.note("changed", path)
-        shown = self._workspace.show(path)
-        return {"message": message, "bytesWritten": len(data), "filePath": shown}
+        return message
 
     @tool(CHANGES, adapt=nest_edit)
     async def edit_file(
@@ -124,29 +151,36 @@ class FileTools:
         file_path: FilePath,
         edits: Annotated[list[Edit], Field(min_length=1, max_length=500)],
         context: ChildContext,
-    ) -> Json:
+    ) -> str:
         """Replace exact text in a file that you have read. Each oldString must match once, unless
         replaceAll is set, in the file as it was before this call. All edits apply, or none.
         """
-        path = self._workspace.resolve(file_path, write=True)
+        path = await self._workspace.existing(file_path, write=True)
         await self._permissions.approve_edits(context, path, edits)
 
-        def edit() -> Json:
-            known = self._known_version(path, file_path)
+        def edit() -> str:
             with disk.open_file(path) as file:
-                before = disk.version_of(file)
                 disk.refuse_binary(file, file_path)
-                data, replacements = apply_edits(file.read(), edits)
+                seen, before, old = (
+                    self._seen_of(path, file_path),
+                    disk.version_of(file),
+                    file.read(),
+                )
+            data, lines = apply_edits(old, edits, self._workspace.environment.secrets)
             after = disk.replace(path, data)
+            places = [*map(str, dict.fromkeys(lines))]
+            where = ", ".join(places[:_LINES_NAMED]) + ("…" if places[_LINES_NAMED:] else "")
+            count = (
+                "1 replacement, at line"
+                if len(lines) == 1
+                else f"{len(lines)} replacements, at lines"
+            )
+            message = f"File edited: {self._workspace.show(path)}, {count} {where}."
             # An edit does not show the child what others changed, so a stale view stays stale.
-            if before == known:
-                self._known[path] = after
-            return {
-                "filePath": self._workspace.show(path),
-                "totalLines": data.count(b"\n") + (data[-1:] not in (b"", b"\n")),
-                "replacementsMade": replacements,
-                "note": None if before == known else "Other changes were made since you read it.",
-            }
+            if before != seen.version:
+                return f"{message} Other changes were made since you read it."
+            self._seen[path] = Seen(after, [(0, len(data))] if seen.up_to >= len(old) else [])
+            return message
 
         async with self._lock(path):
             with explained(file_path):
@@ -157,10 +191,25 @@ class FileTools:
         self._workspace.note("changed", path)
         return result
 
-    def _known_version(self, path: Path, given: str) -> Hashable:
-        if path not in self._known:
+    def _seen_of(self, path: Path, given: str) -> Seen:
+        if path not in self._seen:
             raise ToolError(f"{given} exists and you have not read it. Call read_file first.")
-        return self._known[path]
+        return self._seen[path]
+
+    def _seen_whole(self, path: Path, given: str) -> bytes:
+        """The file's bytes, if the child has seen all of them as they are now."""
+        with disk.open_file(path) as file:
+            disk.refuse_binary(file, given)
+            seen = self._seen_of(path, given)
+            if disk.version_of(file) != seen.version:
+                raise ToolError(
+                    f"{given} has changed since you read it. Read it again, so that you do not "
+                    "undo that change."
+                )
+            old = file.read(seen.up_to)
+            if file.read(1):
+                raise unseen(given, old)
+        return old
 
     def _lock(self, path: Path) -> trio.Lock:
         # Folded, because two spellings are one file on macOS.

@@ -3,17 +3,24 @@
 import codecs
 import os
 import sys
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from aether_orchestra._core.errors import ToolError
-from aether_orchestra._core.messages import Json
-from aether_orchestra._tools.render import Verbatim
+from aether_orchestra._util.secrets import Secrets
 
 MAX_LINE_BYTES = 2000
 MAX_PAGE_BYTES = 32_000
 MAX_SCAN_BYTES = 256 * 2**20
 _CHUNK_BYTES = 64 * 1024
+_NAME_BYTES = 200  # a weak secret is known by the name before it
 _TOO_FAR = f"Only the first {MAX_SCAN_BYTES // 2**20} MB of a file can be read; grep sees it all."
+
+
+class Page(NamedTuple):
+    """`shown` are the spans of the file's bytes that `text` gives."""
+
+    text: str
+    shown: list[tuple[int, int]]
 
 
 def _pass_lines(file: BinaryIO, count: int) -> int:
@@ -28,51 +35,81 @@ def _pass_lines(file: BinaryIO, count: int) -> int:
     return passed + unfinished
 
 
-def _next_line(file: BinaryIO) -> str | None:
-    raw = file.readline(MAX_LINE_BYTES + len(b"\r\n"))
-    if not raw:
+def part_of_line(file: BinaryIO, start: int, size: int, secrets: Secrets) -> tuple[str, int | None]:
+    """The text of about `size` bytes from `start`, and where its line goes on, if it does.
+
+    The cuts halve no character and no secret.
+    """
+    margin = secrets.longest + _NAME_BYTES
+    base = max(start - margin, 0)
+    data = os.pread(file.fileno(), size + 2 * margin, base)
+
+    def boundary(at: int) -> int:
+        starts = (
+            n for n in range(at, max(at - 4, -1), -1) if not b"\x80" <= data[n : n + 1] < b"\xc0"
+        )
+        return next(starts, at)
+
+    first = boundary(start - base)
+    newline = data.find(b"\n", first)
+    end = len(data) if newline < 0 else newline - data.endswith(b"\r", first, newline)
+    last = end if end <= first + size else boundary(first + size)
+    text = secrets.excerpt(data, first, last).decode(errors="replace")
+    return text, None if last == end else base + last
+
+
+def _next_line(
+    file: BinaryIO, number: int, column: int, most: int, secrets: Secrets
+) -> tuple[str, tuple[int, int]] | None:
+    """A line as a page gives it, and which of the file's bytes that is."""
+    start = file.tell()
+    if not (raw := file.readline(MAX_LINE_BYTES)):
         return None
-    line = raw.removesuffix(b"\n").removesuffix(b"\r")
-    if len(line) <= MAX_LINE_BYTES:
-        return line.decode(errors="replace")
+    if raw.endswith(b"\n") and column == 1:
+        text = raw[:-1].removesuffix(b"\r").decode(errors="replace")
+        return f"{number:5}\t{text}", (start, start + len(raw))
     if not raw.endswith(b"\n"):
         _pass_lines(file, 1)
-    # Not final, so a character that the cut splits is dropped.
-    text, _ = codecs.utf_8_decode(line[:MAX_LINE_BYTES], "replace", False)
-    return f"{text} [line cut at {MAX_LINE_BYTES} bytes]"
+    if column > (size := file.tell() - start):
+        raise ToolError(f"column {column} is past the end: line {number} has {size} bytes.")
+    text, rest = part_of_line(file, start + column - 1, most, secrets)
+    if rest is not None:
+        text += f" [cut, of {size} bytes; go on with offset={number}, column={rest - start + 1}]"
+    return f"{number:5}\t{text}", (start + column - 1, rest or file.tell())
 
 
-def read_page(file: BinaryIO, size: int, offset: int, limit: int | None) -> Json:
-    """The result fields for the page that starts at line `offset`."""
+def read_page(
+    file: BinaryIO, size: int, offset: int, limit: int | None, column: int | None, secrets: Secrets
+) -> Page:
+    """The page that starts at line `offset`. With a `column`, it has that line alone."""
     if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
         file.seek(0)
+    shown = [(0, file.tell())]
     whole = size <= MAX_SCAN_BYTES
+    limit, most = (1, MAX_PAGE_BYTES - 200) if column else (limit, MAX_LINE_BYTES)
     total = _pass_lines(file, offset - 1)
     lines: list[str] = []
     room = MAX_PAGE_BYTES
     while len(lines) != limit and (whole or file.tell() < MAX_SCAN_BYTES):
-        if (line := _next_line(file)) is None:
+        if (line := _next_line(file, total + 1, column or 1, most, secrets)) is None:
             break
         total += 1
-        numbered = f"{total:5}\t{line}"
-        if (room := room - len(numbered.encode()) - 1) < 0:
+        if (room := room - len(line[0].encode()) - 1) < 0 and lines:
             break
-        lines.append(numbered)
+        lines.append(line[0])
+        shown.append(line[1])
     if not lines and offset > 1:
         past = f"offset {offset} is past the end: the file has {total} lines."
         raise ToolError(past if whole else _TOO_FAR)
     if whole:
         total += _pass_lines(file, sys.maxsize)
-    content = "\n".join(lines)
-    notes = [] if whole else [_TOO_FAR]
-    if "\ufffd" in content:
+    last = offset + len(lines) - 1
+    notes = [] if lines else ["The file is empty."]
+    if not whole:
+        notes += [f"For more, use offset={last + 1}.", _TOO_FAR]
+    elif len(lines) < total:
+        more = f" For more, use offset={last + 1}." if last < total else ""
+        notes.append(f"Lines {offset}-{last} of {total}.{more}")
+    if any("\ufffd" in line for line in lines):
         notes.append("\ufffd stands for bytes that are not UTF-8; keep it out of edits.")
-    following = offset + len(lines)
-    return {
-        "totalLines": total if whole else None,
-        "linesShown": len(lines),
-        "nextOffset": following if following <= total or not whole else None,
-        "size": size,
-        "note": " ".join(notes) or None,
-        "content": Verbatim(content),
-    }
+    return Page("\n".join([*lines, *(f"[{note}]" for note in notes)]), shown)

@@ -23,19 +23,24 @@ _ALWAYS = ("--no-config", "--hidden", "--sort=path", "--null", "--glob=!.git")
 LINE_FLAGS = (
     "--with-filename",
     "--line-number",
+    "--column",
+    "--byte-offset",
     "--no-context-separator",
     "--max-columns=500",
-    "--max-columns-preview",
 )
-_LINE = re.compile(r"^([^\0\n]*)\0(\d+)([:-])(.*?)\r?\n", re.MULTILINE)
+_LINE = re.compile(r"^([^\0\n]*)\0(\d+)(?::(\d+):|-)(\d+)[:-](.*?)\r?\n", re.MULTILINE)
 _COUNT = re.compile(r"([^\0]*)\0(\d+)\r?\n")
 _NEWLINE_OUTSIDE_CLASS = re.compile(r"(\\n|\n)|\\.|\[\^?\]?(?:\\.|\[:\w+:\]|[^\]\\])*+\]?")
 
 
 class Line(NamedTuple):
+    """`offset` is where `text` starts in the file, and `column` where its first match does."""
+
     file: str
     number: int
     matched: bool
+    column: int
+    offset: int
     text: str
 
 
@@ -61,7 +66,8 @@ class Output:
 
     def lines(self) -> Iterator[Line]:
         for found in _LINE.finditer(self.text):
-            yield Line(found[1], int(found[2]), found[3] == ":", found[4])
+            file, number, column, offset, text = found.groups()
+            yield Line(file, int(number), bool(column), int(column or 1), int(offset), text)
 
 
 @cache
@@ -93,14 +99,20 @@ def name_flags(glob: str | None, kind: str | None = None) -> list[str]:
     return [f"--type-add=wanted:{name}", "--type=wanted"]
 
 
-async def run(flags: Sequence[str], target: str, cwd: Path, environ: Mapping[str, str]) -> Output:
-    """Run rg on `target`. Models' text is safe in `flags` only after a flag's `=`."""
-    argv = [_program(), *flags, *_ALWAYS, "--", target]
+async def run(
+    flags: Sequence[str],
+    targets: Sequence[str],
+    cwd: Path,
+    environ: Mapping[str, str],
+    seconds: float = TIMEOUT_SECONDS,
+) -> Output:
+    """Run rg on `targets`. Models' text is safe in `flags` only after a flag's `=`."""
+    argv = [_program(), *flags, *_ALWAYS, "--", *targets]
     printed, complaints = bytearray(), Capture(2000, 0)
     try:
         async with open_process(argv, cwd=cwd, env=environ) as process:
             assert process.stdout is not None
-            with trio.move_on_after(TIMEOUT_SECONDS) as limit:
+            with trio.move_on_after(seconds) as limit:
                 async with trio.open_nursery() as pipes:
                     pipes.start_soon(complaints.drain, process.stderr)
                     while len(printed) < MAX_OUTPUT_BYTES:
@@ -114,7 +126,7 @@ async def run(flags: Sequence[str], target: str, cwd: Path, environ: Mapping[str
         raise ToolError(f"The search could not start: {error}") from None
     shortfall = None
     if limit.cancelled_caught:
-        shortfall = f"The search was stopped after {TIMEOUT_SECONDS} s, so there may be more."
+        shortfall = f"The search was stopped after {seconds} s, so there may be more."
     elif len(printed) >= MAX_OUTPUT_BYTES:
         shortfall = "The search was stopped early, so there are more than are counted here."
     elif (code := await process.wait()) not in (0, 1):

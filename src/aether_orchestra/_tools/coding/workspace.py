@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+import trio
 from attrs import field, frozen
 
 from aether_orchestra._core.actions import ActionLog, Kind, name_of
@@ -13,11 +14,13 @@ from aether_orchestra._core.context import Confinement
 from aether_orchestra._core.errors import SetupError, ToolError
 from aether_orchestra._rules import ChildRules
 from aether_orchestra._settings.state import state_directory
+from aether_orchestra._tools.coding.nearest import difference, folded, nearest_names
 from aether_orchestra._tools.flags import relocate
 from aether_orchestra._tools.saved_output import SavedOutput
 from aether_orchestra._tools.skills import skill_directories
 from aether_orchestra._tools.skills.catalog import belongs_to_skill
 from aether_orchestra._tools.toolset import ToolEnvironment
+from aether_orchestra._tools.walk import walk
 from aether_orchestra._util.text import one_line
 
 PROTECTED_NAMES = frozenset({".git", ".aether"})
@@ -107,6 +110,35 @@ class Workspace:
             raise ToolError(f"{given} is read-only in your sandbox.")
         self.rules.check_path(spelt, write=write)
         return path
+
+    async def existing(self, given: str, *, write: bool = False) -> Path:
+        """`resolve`, for what must be there. If it is not, the error says what is."""
+        path = self.resolve(given, write=write)
+        try:
+            path.lstat()
+        except FileNotFoundError:
+            raise ToolError(f"{given} does not exist.{await self._instead_of(path)}") from None
+        except (OSError, ValueError):
+            pass  # Opening it says why.
+        return path
+
+    async def _instead_of(self, path: Path) -> str:
+        if not path.is_relative_to(self.root):
+            return ""
+        nearby = next(each for each in path.parents if each.exists())
+        entries = [
+            e
+            for place in {nearby, self.root}
+            if place.is_relative_to(self.root)
+            for e in await walk(place)
+        ]
+        wanted, names = self.show(path), sorted({self.show(Path(entry.path)) for entry in entries})
+        near = await trio.to_thread.run_sync(nearest_names, wanted, names, abandon_on_cancel=True)
+        if not (near := [name for name in near[:20] if self.rules.may_read(self.root / name)][:3]):
+            return ""
+        if folded(near[0]) == folded(wanted):
+            return f" Did you mean {near[0]}? It has {difference(near[0], wanted, 'yours')}."
+        return f" Did you mean {' or '.join(near)}?"
 
     def note(self, kind: Kind, *paths: Path) -> None:
         """Put resolved paths in the child's evidence."""

@@ -50,24 +50,27 @@ class _Findings:
             self.diagnostics,
             key=lambda item: (order.index(item["severity"]), item["filePath"], item["line"]),
         )
-        shown = fitting(ranked)
+        shown = fitting(map(_row, ranked))
         return {
             "scope": scope,
             "complete": not self.unchecked,
             "unchecked": self.unchecked[:20] or None,
-            "summary": {
-                "filesChecked": self.checked,
-                "errors": counts["error"],
-                "warnings": counts["warning"],
-            },
+            "filesChecked": self.checked,
+            "errors": counts["error"],
+            "warnings": counts["warning"],
             "truncated": len(shown) < len(ranked) or None,
             "note": " ".join(dict.fromkeys(self.notes)) or None,
             "diagnostics": shown,
         }
 
 
+def _row(item: Json) -> str:
+    code = "" if item["code"] is None else f" [{item['code']}]"
+    return "{filePath}:{line}:{column}: {severity}: {message}".format_map(item) + code
+
+
 async def check_file(workspace: Workspace, given: str) -> Json:
-    if (path := workspace.resolve(given)).is_dir():
+    if (path := await workspace.existing(given)).is_dir():
         return await check_workspace(workspace, path)
     language = language_of(path, given)
     Document.read(path, given)  # refuse before any start

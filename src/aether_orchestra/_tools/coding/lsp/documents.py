@@ -13,6 +13,7 @@ from attrs import frozen
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.messages import Json
 from aether_orchestra._tools.coding import disk
+from aether_orchestra._tools.coding.rewriting import is_utf8
 from aether_orchestra._tools.coding.workspace import explained, real
 from aether_orchestra._util.text import well_formed
 
@@ -93,6 +94,8 @@ class Document:
             )
             for edit in edits
         ]
+        if not is_utf8(self.data) and not all(new.isascii() for *_, new in spans):
+            raise ToolError(f"{self.path.name} is not in UTF-8, so a new name must be in ASCII.")
         pieces, done = [], 0
         for start, end, new in sorted(spans, key=lambda span: span[:2]):
             if not done <= start <= end:

@@ -50,7 +50,7 @@ async def rename(
     new: str,
     line: int | None,
 ) -> Json:
-    path, old = workspace.resolve(given, write=True), bare(symbol)
+    path, old = await workspace.existing(given, write=True), bare(symbol)
     language = language_of(path, given)
     if not _SIGIL.sub("", new).replace("$", "_").isidentifier() or new in language.keywords:
         raise ToolError(f'"{one_line(new)}" is not a valid name. Nothing was changed.')
@@ -81,7 +81,7 @@ async def rename(
         return changes, turn.remarks()
 
     changes, notes = await with_server(workspace, language, plan)
-    places = (f"{change.shown}: {', '.join(map(str, change.lines))}" for change in changes)
+    places = [f"{change.shown}: {', '.join(map(str, change.lines))}" for change in changes]
     await approve(f"rename {old} to {new} on these lines", "\n".join(places))
     async with AsyncExitStack() as held:
         # In one order, so that two renames cannot each wait for the other.
@@ -100,7 +100,7 @@ async def rename(
         "totalEdits": sum(len(change.lines) for change in changes),
         "filesAffected": len(changes),
         "note": " ".join(notes) or None,
-        "changes": fitting({"filePath": c.shown, "lines": sorted(set(c.lines))} for c in changes),
+        "changes": fitting(places),
     }
 
 

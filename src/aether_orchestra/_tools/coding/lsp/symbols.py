@@ -16,7 +16,7 @@ from aether_orchestra._tools.coding.lsp.languages import language_of
 from aether_orchestra._tools.coding.lsp.lease import ServerLease
 from aether_orchestra._tools.coding.lsp.pool import with_server
 from aether_orchestra._tools.coding.workspace import Workspace
-from aether_orchestra._tools.render import Verbatim, flow
+from aether_orchestra._tools.render import Verbatim
 from aether_orchestra._util.text import one_line
 
 MAX_PROBES = 200
@@ -91,18 +91,18 @@ async def first_in_code(turn: ServerLease, document: Document, offsets: Sequence
     return offsets[0]
 
 
-def fitting(items: Iterable[Json]) -> list[Json]:
+def fitting(rows: Iterable[str]) -> list[str]:
     """As many as a result has room for."""
     kept, size = [], 0
-    for item in items:
-        if (size := size + len(flow(item).encode(errors="replace"))) > _MAX_RESULT_BYTES:
+    for row in rows:
+        if (size := size + len(row.encode(errors="replace"))) > _MAX_RESULT_BYTES:
             break
-        kept.append(item)
+        kept.append(row)
     return kept
 
 
 async def look_up(workspace: Workspace, given: str, query: Query) -> Json:
-    path = workspace.resolve(given)
+    path = await workspace.existing(given)
     language = language_of(path, given)
     occurrences(Document.read(path, given), given, query.symbol, query.line)  # before any start
 
@@ -184,16 +184,16 @@ def _unopened_with_bom(turn: ServerLease, spots: Iterable[Spot]) -> set[Path]:
     return {each.path for each in documents if each.data.startswith(BOM)} - turn.documents.keys()
 
 
-def _describe(turn: ServerLease, spot: Spot, around: int) -> Json:
+def _describe(turn: ServerLease, spot: Spot, around: int) -> str:
     path = path_of(spot.uri)
-    head = {"name": spot.name or None, "filePath": turn.workspace.show(path) if path else spot.uri}
+    place = f"{turn.workspace.show(path) if path else spot.uri}:{spot.row + 1}"
+    name = f" ({spot.name})" if spot.name else ""
     if (document := readable(turn, spot)) is None:
-        return head | {"line": spot.row + 1}
+        return place + name
     rows = range(max(spot.row - around, 0), min(spot.row + around + 1, len(document.lines)))
     hide = turn.workspace.environment.secrets.hide
     lines = {row + 1: hide(document.lines[row])[:_MAX_LINE_CHARS] for row in rows}
+    head = f"{place}:{document.place(spot.position)['column']}{name}:"
     if around:
-        text = {"context": "\n".join(f"{number}: {line}" for number, line in lines.items())}
-    else:
-        text = {"text": lines.get(spot.row + 1, "").strip()}
-    return {**head, **document.place(spot.position), **text}
+        return "\n".join([head, *(f"{number}\t{line}" for number, line in lines.items())])
+    return f"{head} {lines.get(spot.row + 1, '').strip()}"

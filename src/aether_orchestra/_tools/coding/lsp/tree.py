@@ -23,7 +23,7 @@ async def sources(
     flags += (
         ["--files-with-matches", "--fixed-strings", f"--regexp={word}"] if word else ["--files"]
     )
-    found = await ripgrep.run(flags, ".", workspace.root, workspace.environment.environ)
+    found = await ripgrep.run(flags, ["."], workspace.root, workspace.environment.environ)
     return [workspace.root / name for name in found.files()], found.shortfall is None
 
 

@@ -1,0 +1,130 @@
+"""Which files a search looks at. An empty result says what was passed over."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import trio
+from attrs import evolve, frozen
+
+from aether_orchestra._core.errors import ToolError
+from aether_orchestra._tools.coding import disk, ripgrep
+from aether_orchestra._tools.coding.workspace import Workspace, explained, real
+from aether_orchestra._tools.walk import walk
+
+_IGNORED_SECONDS = 3  # ignored folders can be huge, and nobody asked for them
+_MAX_NAMED = 5
+_WILDCARD = re.compile(r"[*?]")
+
+
+@frozen
+class Scope:
+    """`target` is "." or one file in `folder`, where `glob` starts."""
+
+    workspace: Workspace
+    folder: Path
+    target: str
+    glob: str | None
+    kind: str | None
+    with_ignored: bool = False
+
+    @classmethod
+    async def of(
+        cls, workspace: Workspace, path: str, glob: str | None, kind: str | None = None
+    ) -> "Scope":
+        if not glob and "*" in path and not os.path.lexists(workspace.root / path):
+            path, glob = "", path
+        place = await workspace.existing(path)
+        with explained(path or "."):
+            found = disk.kind_of(place.stat())
+        if found == "file":
+            return cls(workspace, place.parent, f"./{place.name}", glob, kind)
+        if found != "directory":
+            raise ToolError(f"{path} is a {found}, not a file or a directory.")
+        # The folders that a glob spells out are entered, be they links, ignored or in brackets.
+        *folders, name = (glob or "").removeprefix(f"{place}/").split("/")
+        depth = 0
+        while depth < len(folders) and os.path.isdir(place.joinpath(*folders[: depth + 1])):  # noqa: PTH112
+            depth += 1
+        if depth:
+            place = workspace.resolve(str(place.joinpath(*folders[:depth])))
+            glob = "/".join([*folders[depth:], name or "**"])
+            glob = glob if glob.startswith("**") else f"/{glob}"
+        return cls(workspace, place, ".", glob, kind)
+
+    def show(self, name: str) -> str:
+        """One of rg's file names, as results give it."""
+        return self.workspace.show(self.folder / name)
+
+    async def search(self, flags: Sequence[str]) -> tuple[ripgrep.Output, list[str]]:
+        """What rg printed, and notes for the child."""
+        output = await self.as_name_or_glob(flags)
+        if output.text or output.shortfall or self.target != ".":
+            return output, list(filter(None, [output.shortfall]))
+        wider = evolve(self, with_ignored=True)
+        spelt = [
+            part for part in (self.glob or "").split("/") if part and not _WILDCARD.search(part)
+        ]
+        if self.folder != self.workspace.root or spelt:
+            if (output := await wider.as_name_or_glob(flags)).text:
+                return output, list(filter(None, ["Git ignores these files.", output.shortfall]))
+            notes = [output.shortfall]
+        else:
+            notes = [await self._ignored(wider, flags)]
+        return output, list(filter(None, [*notes, await self._links()]))
+
+    async def run(
+        self, flags: Sequence[str], *targets: str, seconds: float = ripgrep.TIMEOUT_SECONDS
+    ) -> ripgrep.Output:
+        flags = [*flags, *ripgrep.name_flags(self.glob, self.kind)]
+        flags += ["--no-ignore"] if self.with_ignored else []
+        environ, rules = self.workspace.environment.environ, self.workspace.rules
+        output = await ripgrep.run(flags, targets or [self.target], self.folder, environ, seconds)
+        if rules.rules.limit("read"):
+            names = not {"--files", "--files-with-matches"}.isdisjoint(flags)
+            shown = partial(
+                output.only, lambda name: rules.may_read(self.folder / name), names=names
+            )
+            output = await trio.to_thread.run_sync(shown, abandon_on_cancel=True)
+        return output
+
+    async def as_name_or_glob(self, flags: Sequence[str]) -> ripgrep.Output:
+        """Brackets are first taken as a part of a name, as in `app/[id]/page.tsx`."""
+        glob = self.glob or ""
+        if "]" not in glob or "\\" in glob:
+            return await self.run(flags)
+        output = await evolve(self, glob=re.sub(r"[\[\]]", r"\\\g<0>", glob)).run(flags)
+        try:
+            return output if output.text else await self.run(flags)
+        except ToolError:  # such as `[user-id]`, which is no class of characters
+            return output
+
+    async def _ignored(self, wider: "Scope", flags: Sequence[str]) -> str | None:
+        names = [] if "--files" in flags else ["--files-with-matches"]
+        try:
+            output = await wider.run([*flags, *names], seconds=_IGNORED_SECONDS)
+        except ToolError:
+            return "Files that git ignores were not searched."
+        if found := output.files():
+            # One from each folder, since the first folder may have thousands.
+            tops = {Path(name).parts[0]: self.show(name) for name in reversed(found)}
+            some = ", ".join(sorted(tops.values())[:_MAX_NAMED])
+            return f"Files that git ignores match, such as {some}. Give one or its folder as path."
+        return "Files that git ignores were not all searched." if output.shortfall else None
+
+    async def _links(self) -> str | None:
+        """Links that could hide a match. What one leads to in the folder was searched anyway."""
+        name, links = (self.glob or "").rpartition("/")[2], []
+        for entry in await walk(self.folder):
+            if entry.is_symlink() and (to := real(path := Path(entry.path))).exists():
+                named = entry.name in (self.glob or "").split("/") or (name and path.match(name))
+                hides = named or not to.is_relative_to(self.folder)
+                if hides and self.workspace.rules.may_read(path):
+                    where = self.workspace.show(to)
+                    where = "outside the project" if where.startswith("/") else where
+                    links.append(f"{self.workspace.show(path)} -> {where}")
+        if not links:
+            return None
+        return f"A link is followed only if you give it as path: {', '.join(links[:_MAX_NAMED])}"
