@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from aether_orchestra_mcp.transports.http_address import TOKEN_VARIABLE, open_endpoint
+from aether_orchestra_mcp.transports.http_address import open_endpoint
+from aether_orchestra_mcp.transports.http_token import TOKEN_VARIABLE
 
 __all__ = ["main"]
 
@@ -26,8 +27,8 @@ __all__ = ["main"]
 @click.option(
     "--http",
     metavar="[HOST:]PORT",
-    help="Serve Streamable HTTP at /mcp. HOST is 127.0.0.1 by default; one that is not loopback "
-    f"needs {TOKEN_VARIABLE}. Port 0 takes a free port.",
+    help="Serve Streamable HTTP at /mcp. HOST is 127.0.0.1 by default, and port 0 takes a free "
+    f"one. Callers need a token: {TOKEN_VARIABLE}, or else one that the server makes.",
 )
 @click.version_option(package_name="aether-orchestra", prog_name="aether-orchestra-mcp")
 def main(root: Path, model: str | None, http: str | None) -> None:
@@ -39,6 +40,8 @@ def main(root: Path, model: str | None, http: str | None) -> None:
         endpoint = None if http is None else open_endpoint(http, os.environ)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--http") from None
+    if endpoint:  # Under this name, the library keeps it from children and from the journal.
+        os.environ[TOKEN_VARIABLE] = endpoint.token.value
 
     # Imported late: mcp takes seconds to load, and --help should not. What loads stays for good,
     # so the cycle collector need never look at it.

@@ -9,8 +9,7 @@ from mcp.server.transport_security import TransportSecurityMiddleware
 from starlette.requests import Request
 
 from aether_orchestra_mcp.transports.http import header_rules
-from aether_orchestra_mcp.transports.http_address import parse_address, required_token
-from support.http_wire import TOKEN
+from aether_orchestra_mcp.transports.http_address import parse_address
 from support.project import SERVER
 
 VARIABLE = "AETHER_ORCHESTRA_TOKEN"
@@ -47,20 +46,8 @@ def test_malformed_addresses(text, cause):
 
 
 @pytest.mark.parametrize("text", LOOPBACK + ELSEWHERE)
-def test_only_loopback_goes_without_a_token(text):
-    address = parse_address(text)
-    assert required_token(address, {VARIABLE: f"{TOKEN}\n"}) == TOKEN
-    if text in LOOPBACK:
-        assert required_token(address, {}) is None
-    else:
-        with pytest.raises(ValueError, match=f"Set {VARIABLE}"):
-            required_token(address, {})
-
-
-@pytest.mark.parametrize("token", ["", " ", "short", "long enough, with spaces", "ü" * 20])
-def test_a_token_that_is_set_must_be_usable(token):
-    with pytest.raises(ValueError, match="at least 16 ASCII"):
-        required_token(parse_address("0"), {VARIABLE: token})
+def test_only_an_address_of_loopback_counts_as_one(text):
+    assert parse_address(text).is_loopback == (text in LOOPBACK)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +73,6 @@ def run(project, *arguments, python=()):
 @pytest.mark.parametrize(
     ("address", "cause"),
     [
-        ("0.0.0.0:0", f"Set {VARIABLE}"),
         ("nonsense", "Write PORT"),
         ("{taken}", "Cannot listen on 127.0.0.1:{taken}: Address already in use"),
     ],

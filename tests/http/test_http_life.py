@@ -13,7 +13,7 @@ from mcp.server import Server
 from aether_orchestra_mcp.transports import http, http_connections
 from aether_orchestra_mcp.transports.http_address import open_endpoint
 from support.http_server import serving
-from support.http_wire import SPAWN, HttpClient, batch, sleeper
+from support.http_wire import SPAWN, TOKEN, VARIABLE, HttpClient, batch, sleeper
 from support.processes import living_tasks, open_descriptors, wait_for_pids, wait_until_gone
 from support.project import SERVER
 from support.waiting import until
@@ -37,11 +37,11 @@ def test_a_signal_stops_everything_with_streams_open(root, tmp_path, host, stop,
     if host == "[::1]" and not has_ipv6():
         pytest.skip("this machine has no IPv6 loopback")
     prompt = sleeper(tmp_path / "pids")
-    with serving(SERVER, "--dir", root, "--http", f"{host}:0") as served, ExitStack() as stack:
+    server = serving(SERVER, "--dir", root, "--http", f"{host}:0", env={VARIABLE: TOKEN})
+    with server as served, ExitStack() as stack:
         assert served.url.startswith(f"http://{host}:")
         for protocol in (MODERN, LEGACY):
             client = stack.enter_context(HttpClient(served.url, protocol))
-            del client.http.headers["Authorization"]
             client.start_task(prompt)
             call = client.build("tools/call", {"name": SPAWN, "arguments": batch(prompt)})
             stack.enter_context(client.send_unread(call))

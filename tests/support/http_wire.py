@@ -9,6 +9,7 @@ import httpx2
 from support.wire import MODERN, TASKS_EXTENSION
 
 TOKEN = "the-tests-own-bearer-token"
+VARIABLE = "AETHER_ORCHESTRA_TOKEN"
 SPAWN = "spawn_subagent"
 
 

@@ -14,12 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from aether_orchestra_mcp.transports.http_address import (
-    PATH,
-    TOKEN_VARIABLE,
-    HttpAddress,
-    HttpEndpoint,
-)
+from aether_orchestra_mcp.transports.http_address import PATH, HttpAddress, HttpEndpoint
 from aether_orchestra_mcp.transports.http_connections import serve_connections
 from aether_orchestra_mcp.transports.http_exchange import HttpExchange
 from aether_orchestra_mcp.transports.stdio_lines import MAX_LINE_BYTES
@@ -62,7 +57,7 @@ class _RequestGuard:
 
     def __init__(self, app: ASGIApp, endpoint: HttpEndpoint) -> None:
         self._app = app
-        self._token = endpoint.token
+        self._token = endpoint.token.value
         self._headers = TransportSecurityMiddleware(header_rules(endpoint.address))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -83,7 +78,7 @@ class _RequestGuard:
         if refusal := await self._headers.validate_request(request):
             return refusal
         if not self._has_token(request):
-            message = f"Send the server's {TOKEN_VARIABLE} as 'Authorization: Bearer TOKEN'."
+            message = "Send the server's token as 'Authorization: Bearer TOKEN'."
             return _error(401, message, {"WWW-Authenticate": "Bearer"})
         if request.scope["path"].removesuffix("/") != PATH:
             return _error(404, f"MCP is served at {PATH}.")
@@ -97,8 +92,6 @@ class _RequestGuard:
         return _error(408, f"The message did not arrive within {_BODY_SECONDS} s; nothing was run.")
 
     def _has_token(self, request: Request) -> bool:
-        if self._token is None:
-            return True
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         matches = compare_digest(given.strip(" ").encode(), self._token.encode())
         return matches and scheme.lower() == "bearer"
@@ -123,5 +116,6 @@ async def serve_http(server: Server[Any], endpoint: HttpEndpoint) -> NoReturn:
         max_request_body_size=_MAX_BODY_BYTES,
     )
     async with sessions.run():
-        print(f"Listening on http://{endpoint.address}{PATH}", file=sys.stderr)
+        url = f"http://{endpoint.address}{PATH}"
+        print(f"Listening on {url}\n{endpoint.token.instructions(url)}", file=sys.stderr)
         await serve_connections(_RequestGuard(sessions.handle_request, endpoint), endpoint.listener)

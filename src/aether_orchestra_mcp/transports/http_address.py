@@ -1,4 +1,4 @@
-"""Where `--http` listens, and what it asks of callers there. Quick to import."""
+"""Where `--http` listens. Quick to import."""
 
 import os
 import re
@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
+from aether_orchestra_mcp.transports.http_token import Token, required_token
+
 PATH = "/mcp"
-TOKEN_VARIABLE = "AETHER_ORCHESTRA_TOKEN"
-_LEAST_TOKEN_CHARS = 16
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^\]]+)\]|(?P<host>[\w.-]*)):)?(?P<port>\d{1,5})", re.ASCII)
 
@@ -35,11 +35,11 @@ class HttpAddress(NamedTuple):
 
 
 class HttpEndpoint(NamedTuple):
-    """A listening socket, its real address, and the token that callers need, if any."""
+    """A listening socket, its real address, and the token that callers need."""
 
     listener: socket.socket
     address: HttpAddress
-    token: str | None
+    token: Token
 
 
 def parse_address(text: str) -> HttpAddress:
@@ -62,29 +62,10 @@ def parse_address(text: str) -> HttpAddress:
     return HttpAddress("127.0.0.1" if host == "localhost" else host, port)
 
 
-def required_token(address: HttpAddress, environ: Mapping[str, str]) -> str | None:
-    """The token that callers must send. Raises `ValueError` if it is unsafe to listen."""
-    if TOKEN_VARIABLE not in environ:
-        if address.is_loopback:
-            return None
-        raise ValueError(
-            f"{address.url_host} is not a loopback address, and whoever reaches this server can "
-            f"run its agents. Set {TOKEN_VARIABLE} to a long random secret, or listen on 127.0.0.1."
-        )
-    # An empty value is refused too: whoever set it believes that the server is protected.
-    token = environ[TOKEN_VARIABLE].strip()
-    if not re.fullmatch(f"[!-~]{{{_LEAST_TOKEN_CHARS},}}", token):
-        raise ValueError(
-            f"{TOKEN_VARIABLE} must be at least {_LEAST_TOKEN_CHARS} ASCII characters, with no "
-            "spaces. `openssl rand -hex 32` makes a good one."
-        )
-    return token
-
-
 def open_endpoint(text: str, environ: Mapping[str, str]) -> HttpEndpoint:
-    """Listen at `text`, if that is allowed. Raises `ValueError` with the cause."""
+    """Listen at `text`. Raises `ValueError` with the cause."""
     address = parse_address(text)
-    token = required_token(address, environ)
+    token = required_token(environ)
     try:
         family, *_, target = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(target, family=family, backlog=socket.SOMAXCONN)
