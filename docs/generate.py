@@ -162,8 +162,9 @@ def sample_project() -> Iterator[str]:
         home.mkdir()
         (home / "settings.json").write_text(json.dumps({"agents": [agent]}))
         (home / "orchestra.json").write_text(json.dumps(extras))
+        (home / "ty").touch(0o755)  # The language tools are offered only if there is a server.
         variables = {
-            "PATH": os.environ["PATH"],
+            "PATH": f"{os.environ['PATH']}:{home}",
             "HOME": str(home),
             "AETHER_HOME": str(home),
             "AETHER_ORCHESTRA_STATE": str(Path(scratch, "state")),

@@ -61,3 +61,11 @@ def repo(project, model):
     project.write(".gitignore", "*.log\n.venv\n__pycache__\n")
     commit_all(project.root)
     return project
+
+
+@pytest.fixture
+def language_server_on_path(tmp_path, monkeypatch):
+    """Enough for the language tools to be offered. It cannot run."""
+    (folder := tmp_path / "servers").mkdir()
+    (folder / "ty").touch(0o755)
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{folder}")

@@ -38,9 +38,9 @@ def test_each_read_gives_what_is_new_and_never_half_a_character(project, use):
     )
     assert started.startswith("bashId: bash-1\nstatus: running\n")
     assert "status: running" in early
-    assert "status: failed\nexitCode: 3\nkilled: false" in ended
+    assert "status: failed\nexitCode: 3" in ended
     assert output(started) + output(early) + output(ended) == "one é"
-    assert again.endswith('exitCode: 3\nkilled: false\noutput: ""')
+    assert again.endswith('exitCode: 3\noutput: ""')
 
 
 def test_bash_alone_can_read_and_stop(project, model, use):

@@ -7,6 +7,8 @@ import trio
 
 from aether_orchestra import Job, Stopped, open_orchestra
 from support.model_server import call, report, turns
+from support.project import agent
+from support.waiting import until
 
 
 def bash(command, **more):
@@ -22,16 +24,47 @@ def assert_gone(pids):
 
 def test_a_failing_command_is_a_normal_result(project, use):
     failed, signalled = use(bash("pwd; echo no >&2; exit 3", description="x"), bash("kill -HUP $$"))
-    assert failed == f"exitCode: 3\nkilled: false\noutput:\n{project.root.resolve()}\nno\n"
-    assert signalled.startswith("exitCode: 129\nkilled: false")
+    assert failed == f"exitCode: 3\noutput:\n{project.root.resolve()}\nno\n"
+    assert signalled.startswith("exitCode: 129")
 
 
 @pytest.mark.parametrize("lingerer", ["sleep 600", "while :; do echo >&2; sleep 0.01; done"])
 def test_what_a_command_leaves_behind_neither_holds_it_up_nor_survives(project, use, lingerer):
     [result] = use(bash(f"{lingerer} & echo $! >pid; echo ok"))
-    assert result.startswith("exitCode: 0\nkilled: false")
+    assert result.startswith("exitCode: 0")
+    assert "they were stopped as it exited" in result
     assert "ok" in result
     assert_gone((project.root / "pid").read_text().split())
+
+
+def test_a_command_that_waits_for_what_it_started_gets_no_note(use):
+    line = "sleep 0.1 & wait; ls /dev/fd/ | wc -l"
+    [result] = use(bash(["bash", "-lc", line]))
+    assert result.startswith("exitCode: 0\noutput:\n")
+    assert int(result.split()[-1]) <= 5  # it inherits no descriptor of ours
+
+
+async def test_saved_output_is_deleted_when_its_batch_ends(project, model):
+    saved = []
+
+    def script(seen):
+        if not seen.turn:
+            return call("coding__bash", command="seq 100000")
+        saved.append(Path(re.search(r"output is in (.*) …", seen.results[0])[1]))
+        return report(f"{saved[0].exists()}")
+
+    model.script = script
+    async with open_orchestra(project.root) as orchestra:
+        [outcome] = await orchestra.run([Job("worker", "Go.")])
+        assert outcome.report.summary == "True"
+        await until(lambda: not saved[0].exists())
+        assert saved[0].parent.exists()
+
+
+def test_without_bash_there_is_no_background_to_read(project, model, use):
+    project.configure(agent(tools={"deny": ["coding__bash"]}))
+    use()
+    assert not any("bash" in name for name in model.requests[0].tools)
 
 
 def test_a_timeout_keeps_the_output_so_far(use):
@@ -47,12 +80,10 @@ def test_nothing_waits_for_a_person(use, monkeypatch):
 
 
 def test_binary_output_keeps_its_text_and_status(use):
-    assert use(bash(r"printf 'a\377\000b'; exit 7")) == [
-        "exitCode: 7\nkilled: false\noutput:\na\ufffd\ufffdb"
-    ]
+    assert use(bash(r"printf 'a\377\000b'; exit 7")) == ["exitCode: 7\noutput:\na\ufffd\ufffdb"]
 
 
-def test_long_output_is_shortened_and_readable_until_the_orchestra_closes(project, model):
+def test_long_output_is_shortened_and_can_be_read(project, model):
     def saved(seen):
         return re.search(r"the full output is in (.*) …", seen.results[0])[1]
 

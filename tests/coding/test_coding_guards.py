@@ -147,7 +147,7 @@ LSP_READERS = {"lsp_symbol", "lsp_check_errors"}
         ("openWorld", {"bash", "read_background_bash", "web_fetch"}),
     ],
 )
-def test_hints_select_tools(project, model, hint, names):
+def test_hints_select_tools(project, model, language_server_on_path, hint, names):
     project.configure(agent(tools={"allow": [{hint: True}]}), mcps=[CODING])
     model.script = turns(report("done"))
     project.run()

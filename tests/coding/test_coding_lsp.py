@@ -72,9 +72,9 @@ def test_the_tools_cost_nothing_until_called(project, model, server):
     program = (
         "import sys; from aether_orchestra import Job, run_sync;"
         "run_sync([Job('worker', 'Go.')], root=sys.argv[1]);"
-        f"print([name for name in sys.modules if name.startswith('{LSP}.')])"
+        f"print('{LSP}.pool' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", program, project.root]) == b"[]\n"
+    assert subprocess.check_output([sys.executable, "-c", program, project.root]) == b"False\n"
     assert "coding__lsp_rename" in model.requests[0].tools
     assert server.pids == []
 
@@ -84,6 +84,22 @@ def test_disable_lsp_removes_the_tools(use, flags, model):
     use()
     assert "coding__bash" in model.requests[0].tools
     assert not any("lsp" in name for name in model.requests[0].tools)
+
+
+def test_the_tools_are_offered_only_with_a_server_for_the_projects_code(
+    project, use, model, server
+):
+    def offered():
+        use()
+        return "coding__lsp_symbol" in model.requests[-1].tools
+
+    (project.root / "a.py").rename(project.root / "a.go")
+    assert not offered()
+    (server.home / "ty").rename(server.home / "gopls")
+    assert offered()
+    (server.home / "gopls").unlink()
+    (project.root / "a.go").unlink()
+    assert not offered()
 
 
 def test_bad_input_is_named_and_starts_nothing(project, use, server):

@@ -43,15 +43,22 @@ async def test_a_key_in_a_file_reaches_no_model_event_result_or_saved_output(pro
         ("coding__bash", {"command": "cat .env"}),
         ("coding__bash", {"command": long}),
     )
-    model.script = turns(reads, report(f"It is {KEY}.", decisions=[LAB]))
+    saved = []
+
+    def script(seen):
+        if not seen.turn:
+            return reads
+        saved.append(Path(re.search(r"output is in (.*) …", "".join(seen.results))[1]).read_text())
+        return report(f"It is {KEY}.", decisions=[LAB])
+
+    model.script = script
     async with open_orchestra(project.root) as orchestra:
         batch = await orchestra.start([Job("worker", "Go.")])
         async with batch.watch() as events:
             seen = [repr(e) async for e in events if type(e).__name__ != "TextDelta"]
         results = model.requests[-1].results
-        saved = Path(re.search(r"output is in (.*) …", "".join(results))[1]).read_text()
     assert sum("PORT=80" in result for result in results) == 3
-    assert "A=[hidden key]\nB=[hidden key]\nC=[hidden key]\nPORT=80" in saved
+    assert "A=[hidden key]\nB=[hidden key]\nC=[hidden key]\nPORT=80" in saved[0]
     assert TRACE not in json.dumps([results, seen, batch_result(batch)])
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from aether_orchestra import Job, open_orchestra
 from aether_orchestra._util.credentials import add_variable
 from aether_orchestra._util.secrets import HIDDEN, Secrets
+from support.external import attach, raw_server, run
 from support.model_server import call, report, turns
 from support.repository import git
 
@@ -152,3 +153,22 @@ def test_ignored_env_files_are_hidden_and_tracked_ones_are_not(project, model):
     assert f"DB_PASSWORD='{HIDDEN}'" in page
     for public in ("PORT=80", "=django-insecure-0123", "=test-token-0123456789"):
         assert public in printed
+
+
+def test_an_env_file_that_appears_during_the_work_is_hidden_too(project, model):
+    project.write("vault", TOKEN)
+    fetch = 'echo "API_TOKEN=$(cat vault)" > .env.local; cat .env*'
+    model.script = turns(bash(fetch), report("ok"))
+    project.run()
+    assert model.requests[-1].results[0].endswith(f"API_TOKEN={HIDDEN}\n")
+
+
+def test_no_command_or_server_is_given_the_mask_to_write(project, model):
+    model.script = turns(bash(f"echo 'KEY={HIDDEN}' > made"), report("ok"))
+    project.run()
+    assert "must not be written" in model.requests[-1].results[0]
+    assert not (project.root / "made").exists()
+
+    attach(project, model, raw_server())
+    run(project, ("where", {"names": [HIDDEN]}))
+    assert "must not be written" in model.requests[-1].results[0]

@@ -48,6 +48,7 @@ def test_check_names_a_missing_key(project):
     assert "GEMINI_API_KEY" in line
 
 
+@pytest.mark.usefixtures("language_server_on_path")
 def test_the_table_of_coding_tools_is_what_the_server_has(project, model, monkeypatch):
     monkeypatch.setenv("BRAVE_SEARCH_API_KEY", "unused")
     commit_all(project.root)

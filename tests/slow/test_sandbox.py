@@ -127,6 +127,7 @@ def test_no_listener_can_be_reached(project, works, outside, monkeypatch, sandbo
                 listener.close()
 
 
+@pytest.mark.usefixtures("language_server_on_path")
 @BOTH
 def test_every_other_way_to_run_or_write_is_confined(project, model, outside, sandbox):
     def touch(name):

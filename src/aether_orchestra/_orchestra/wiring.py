@@ -78,6 +78,7 @@ class Wiring:
             secrets=secrets,
             search_key=search_key(self.environ),
             spawn_choices=spawn_choices(settings),
+            live=self.live,
             python_tools=self.program.tools_for,
             journal=self.journal_path and self.journal_path.absolute(),
         )

@@ -33,12 +33,13 @@ _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _STOP_SECONDS = 10  # well past the supervisor's own bounds
 
 
-def supervised(argv: Argv) -> list[str]:
+def supervised(argv: Argv, leftovers: int | None = None) -> list[str]:
     """The command line that runs `argv` under a supervisor, as a direct child of this process.
 
     Stop it with SIGTERM. SIGKILL ends only the supervisor.
     """
-    return [sys.executable, "-I", "-S", _SUPERVISOR, str(os.getpid()), *map(str, argv)]
+    parent = f"{os.getpid()}" if leftovers is None else f"{os.getpid()}:{leftovers}"
+    return [sys.executable, "-I", "-S", _SUPERVISOR, parent, *map(str, argv)]
 
 
 @asynccontextmanager
@@ -50,15 +51,18 @@ async def open_process(
     stdin: Stream = DEVNULL,
     stdout: Stream = PIPE,
     stderr: Stream = PIPE,
+    leftovers: int | None = None,
 ) -> AsyncIterator[trio.Process]:
     """Run `argv`, with no terminal. Its whole tree is gone when it ends, or when the block does.
 
     The process is the supervisor, which exits as the command does. A command that cannot start
-    raises `OSError`, and one with a NUL in it `ValueError`.
+    raises `OSError`, and one with a NUL in it `ValueError`. The descriptor `leftovers` gets a
+    byte if the command exits and leaves something running.
     """
     _check_startable(os.fspath(argv[0]), Path(cwd), env)
     process = await trio.lowlevel.open_process(
-        supervised(argv),
+        supervised(argv, leftovers),
+        pass_fds=() if leftovers is None else (leftovers,),
         cwd=cwd,
         env={**env, **NON_INTERACTIVE},
         stdin=stdin,

@@ -1,8 +1,9 @@
-"""Runs a command and outlives all of its descendants: `supervisor.py PARENT_PID COMMAND...`.
+"""Runs a command and outlives all of its descendants: `supervisor.py PARENT_PID[:FD] COMMAND...`.
 
 When the command exits, the parent dies or SIGTERM arrives, it sends what remains SIGTERM, then
 SIGKILL, and exits as the command did. On Linux it is a subreaper, so orphans become its children
-wherever they hide. Elsewhere it reaches only the command's process group.
+wherever they hide. Elsewhere it reaches only the command's process group. If the command left
+something running, it writes a byte to FD.
 
 Every command pays for this script's start-up, so it imports as little as it can.
 """
@@ -142,7 +143,9 @@ def exit_as(status: int) -> None:
     os._exit(status if status >= 0 else 128 - status)
 
 
-def main(parent: int, argv: list[str]) -> None:
+def main(parent: int, leftovers: int | None, argv: list[str]) -> None:
+    if leftovers is not None:
+        os.set_inheritable(leftovers, False)
     signal.pthread_sigmask(signal.SIG_BLOCK, WAKERS)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses are thrown away
     if os.getpgrp() != os.getpid():
@@ -169,10 +172,16 @@ def main(parent: int, argv: list[str]) -> None:
             break
     if tree.status is not None:
         tree.outlast(LINGER_SECONDS)
+        if leftovers is not None and tree.reap():
+            try:  # noqa: SIM105
+                os.write(leftovers, b".")
+            except OSError:  # the parent has died
+                pass
     tree.outlast(GRACE_SECONDS, signal.SIGTERM)
     tree.outlast(KILL_SECONDS, signal.SIGKILL)
     exit_as(-signal.SIGKILL if tree.status is None else tree.status)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    parent, _, descriptor = sys.argv[1].partition(":")
+    main(int(parent), int(descriptor) if descriptor else None, sys.argv[2:])

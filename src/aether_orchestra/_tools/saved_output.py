@@ -11,7 +11,9 @@ from itertools import count
 from pathlib import Path
 
 import trio
+from attrs import frozen
 
+from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._process import Capture
 from aether_orchestra._settings.state import state_directory
 from aether_orchestra._tools.toolset import ToolEnvironment
@@ -25,12 +27,14 @@ _SECONDS_TO_LOCK = 60
 class SavedOutput:
     """A private folder, made on first use and removed when the orchestra closes.
 
-    It stays locked until then, which is how one that a dead process left is known.
+    It stays locked until then, which is how one that a dead process left is known. Each file
+    in it is deleted when the batch that saved it ends.
     """
 
     def __init__(self, environment: ToolEnvironment) -> None:
         self._environment = environment
         self._numbers = count(1)
+        self._files: dict[str, list[Path]] = {}  # by batch
 
     @cached_property
     def directory(self) -> Path:
@@ -47,8 +51,31 @@ class SavedOutput:
         """Whether a resolved path is one of these files. Asking makes no folder."""
         return "directory" in vars(self) and path.is_relative_to(self.directory)
 
+    def new_file(self, batch_id: str) -> Path:
+        path = self.directory / f"{next(self._numbers)}.txt"
+        # A worker knows no batch. It has an environment for each child, whose folder goes with it.
+        if batch := self._environment.live.get(batch_id):
+            if batch_id not in self._files:
+                self._environment.nursery.start_soon(self._free_after, batch_id, batch)
+            self._files.setdefault(batch_id, []).append(path)
+        return path
+
+    async def _free_after(self, batch_id: str, batch: BatchState) -> None:
+        await batch.wait()
+        for path in self._files.pop(batch_id):
+            with suppress(OSError):  # most were never needed
+                path.unlink()
+
+
+@frozen
+class BatchOutput:
+    """Saves the output of one batch's children."""
+
+    _environment: ToolEnvironment
+    _batch_id: str
+
     def new_file(self) -> Path:
-        return self.directory / f"{next(self._numbers)}.txt"
+        return self._environment.shared(SavedOutput).new_file(self._batch_id)
 
     def spare_file(self) -> Path | None:
         """An unwritable state directory costs the copy, not the work."""
@@ -69,7 +96,7 @@ class SavedOutput:
             return text
         try:
             path = self.new_file()
-            await trio.Path(path).write_bytes(data)
+            await trio.Path(path).write_bytes(data.replace(b"\0", "\ufffd".encode()))
             where = f"the whole is in {path}"
         except OSError as error:
             where = f"it could not be saved: {error}"

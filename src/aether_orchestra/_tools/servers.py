@@ -24,8 +24,10 @@ from aether_orchestra._settings.definitions import (
 from aether_orchestra._settings.spelling import did_you_mean
 from aether_orchestra._tools.access import child_rules, with_rules
 from aether_orchestra._tools.deferred import FIND, Caller, Finder, for_deferred, names
+from aether_orchestra._tools.env_files import EnvFiles
+from aether_orchestra._tools.masks import refuse_mask
 from aether_orchestra._tools.mcp import external_toolset
-from aether_orchestra._tools.saved_output import SavedOutput
+from aether_orchestra._tools.saved_output import BatchOutput
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 from aether_orchestra._util.caching import by_identity
 from aether_orchestra._util.open_files import most_tool_calls
@@ -33,6 +35,7 @@ from aether_orchestra._util.open_files import most_tool_calls
 # Each is a module of this package with an `open_server(args, context, host)`, and a
 # `check_args(args, settings)` that starts nothing. Both raise `SetupError` for bad arguments.
 BUILTIN_SERVERS = ("coding", "skills", "subagents", "review", "survey", "plan", "tasks")
+_READ_BACKGROUND = "coding__read_background_bash"
 
 
 @frozen
@@ -45,10 +48,13 @@ class _Mounted:
     logs_actions: bool = True
 
     async def __call__(self, arguments: Json, context: ChildContext) -> ToolResult:
+        if not (self.logs_actions or self.spec.hints.get("readOnly")):
+            refuse_mask(str(arguments))  # it may write them to a file
         async with context.step(self.environment.shared(_open_files)) as inside:
             context.state.actions.note("used" if self.logs_actions else "may_change")
             result = await self.tool(arguments, inside)
-        text = await self.environment.shared(SavedOutput).shorten(result.text)
+            await self.environment.shared(EnvFiles).refresh()
+        text = await BatchOutput(self.environment, context.batch_id).shorten(result.text)
         return result if text is result.text else evolve(result, text=text)
 
 
@@ -194,6 +200,9 @@ def _merge(
         if visible and (text := environment.secrets.hide(toolset.instructions).strip()):
             text = text.replace("</mcp-server", "&lt;/mcp-server")
             notes.append(f'<mcp-server name="{escape(server)}">\n{text}\n</mcp-server>')
+    if "coding__bash" not in tools:  # then nothing can be in the background
+        tools.pop(_READ_BACKGROUND, None)
+        homes.pop(_READ_BACKGROUND, None)
     if hidden := {name: server for name, server in homes.items() if server}:
         tools = _defer(tools, hidden, filters, environment)
     heading = ["# MCP server instructions"] if notes else []

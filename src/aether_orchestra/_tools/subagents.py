@@ -30,7 +30,7 @@ from aether_orchestra._git.applying import apply_changes
 from aether_orchestra._git.store import Store
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._tools.flags import Flags
-from aether_orchestra._tools.saved_output import KEEP_BYTES, SavedOutput
+from aether_orchestra._tools.saved_output import KEEP_BYTES, BatchOutput
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 
 # A longer result would be cut in the middle, as any tool's is.
@@ -95,7 +95,7 @@ class _Apply:
 
 class _Spawn:
     def __init__(self, environment: ToolEnvironment) -> None:
-        self._saved_output = environment.shared(SavedOutput)
+        self._environment = environment
         self._settings = environment.settings
         # A nested batch never outlives its call.
         self.spec = SpawnArguments.spec(environment.spawn_choices, without=LEAVE_RUNNING)
@@ -112,13 +112,13 @@ class _Spawn:
         if request.run_in_background or request.wait_seconds is not None:
             unused = "runInBackground" if request.run_in_background else "waitSeconds"
             result["warnings"] = [*result.get("warnings", ()), _RAN_TO_THE_END.format(unused)]
-        return ToolResult(await self._text(result))
+        return ToolResult(await self._text(result, context.batch_id))
 
-    async def _text(self, result: Json) -> str:
+    async def _text(self, result: Json, batch_id: str) -> str:
         if _bytes(result) <= _MAX_RESULT_BYTES:
             return result_text(result)
         with suppress(OSError):  # an unwritable state directory costs the copy, not the result
-            path = self._saved_output.new_file()
+            path = BatchOutput(self._environment, batch_id).new_file()
             whole = json.dumps(result, ensure_ascii=False, indent=1)
             await trio.Path(path).write_bytes(whole.encode())
             result = {"wholeResultFile": str(path)} | result

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import trio
 from attrs import field, frozen
 
+from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._delegation.definitions import SpawnChoices
 from aether_orchestra._settings.definitions import Settings
@@ -37,7 +38,7 @@ class ToolEnvironment:
     """What the tool servers of one orchestra share.
 
     `environ` is the environment for children's processes: ours, less the providers' keys.
-    `secrets` holds those keys, to hide them in output before it is cut or saved.
+    `secrets` holds those keys and the user's credentials, to hide before output is cut or saved.
     `nursery` owns whatever outlives a child, and is cancelled when the orchestra closes.
     """
 
@@ -50,6 +51,7 @@ class ToolEnvironment:
     )  # what a child's own spawn_subagent can name
     search_key: str = field(default="", repr=False)
     journal: Path | None = None
+    live: Mapping[str, BatchState] = field(factory=dict, repr=False)  # the running batches
     python_tools: Callable[[str], Sequence[ChildTool]] = lambda _: ()  # the program's, for an agent
     _shared: dict[Any, Any] = field(factory=dict, init=False)
     _occupied: dict[Path, tuple[trio.Nursery, dict[Any, Any]]] = field(factory=dict, init=False)

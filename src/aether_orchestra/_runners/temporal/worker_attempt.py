@@ -91,6 +91,7 @@ async def _run(
         return
     async with trio.open_nursery() as nursery:
         environment = config.build(settings, nursery)
+        await environment.find_secrets()
         assert isinstance(environment.runner, AgentRunner)
         services = environment.runner.services
         attempt = AttemptState(channel, environment)

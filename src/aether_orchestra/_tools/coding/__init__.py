@@ -13,12 +13,14 @@ from aether_orchestra._tools.coding.background import open_background
 from aether_orchestra._tools.coding.files import FileTools
 from aether_orchestra._tools.coding.git import GitTool, in_repository
 from aether_orchestra._tools.coding.lsp import LanguageTools
+from aether_orchestra._tools.coding.lsp.installed import InstalledServers
 from aether_orchestra._tools.coding.permissions import MODES, Permissions
 from aether_orchestra._tools.coding.rules import Rules
 from aether_orchestra._tools.coding.search import SearchTools
 from aether_orchestra._tools.coding.shell import Shell
 from aether_orchestra._tools.coding.workspace import Workspace, real, root_dir
 from aether_orchestra._tools.flags import Flags
+from aether_orchestra._tools.saved_output import BatchOutput
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 from aether_orchestra._tools.typed import tools_of
 from aether_orchestra._tools.web import web_tools
@@ -62,14 +64,19 @@ async def open_server(
     if root != context.directory:
         workspace.note("root", root)
     permissions = Permissions(flags.permission_mode)
+    saved = BatchOutput(environment, context.batch_id)
     async with open_background() as background:
-        shell = Shell(workspace, permissions, background)
-        tools = tools_of(FileTools(workspace, permissions, rules), shell, SearchTools(workspace))
+        tools = tools_of(FileTools(workspace, permissions, rules))
+        if context.sandbox and not context.sandbox.may_write(root):
+            tools = [tool for tool in tools if tool.spec.hints["readOnly"]]
+        tools += tools_of(Shell(workspace, permissions, background, saved), SearchTools(workspace))
         if in_repository(root):
-            tools += tools_of(GitTool(workspace))
+            tools += tools_of(GitTool(workspace, saved))
         # Language servers run the project's code, and are shared with unconfined children.
         if not (flags.disable_lsp or context.sandbox):
-            tools += tools_of(LanguageTools(workspace, permissions))
+            installed = environment.shared(InstalledServers)
+            if await installed.serve_project(context.batch_id, workspace.environ):
+                tools += tools_of(LanguageTools(workspace, permissions))
         yield Toolset(
             [*tools, *web_tools(environment)], workspace.rules.summary(), logs_actions=True
         )

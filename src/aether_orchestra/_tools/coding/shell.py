@@ -16,8 +16,10 @@ from aether_orchestra._process import Capture, Completed, run_command
 from aether_orchestra._tools.coding.background import Background, BackgroundCommand
 from aether_orchestra._tools.coding.permissions import Permissions
 from aether_orchestra._tools.coding.workspace import Workspace
+from aether_orchestra._tools.env_files import EnvFiles
+from aether_orchestra._tools.masks import refuse_mask
 from aether_orchestra._tools.render import Verbatim
-from aether_orchestra._tools.saved_output import SavedOutput
+from aether_orchestra._tools.saved_output import BatchOutput
 from aether_orchestra._tools.typed import CHANGES, OPEN_WORLD, tool
 
 _HEAD_AND_TAIL_BYTES = (4000, 12_000)
@@ -29,6 +31,18 @@ _FIRST_LOOK_MS = 200  # a command that fails at once is then not reported as run
 _READ = "read_background_bash"
 _READ_COMMAND = re.compile(rf"{_READ} +(?P<id>[\w-]+)(?: +--wait[ =](?P<ms>\d{{1,9}}))?( +--stop)?")
 _READ_USAGE = f"{_READ} ID [--wait MS] [--stop]"
+_LEFT_RUNNING = (
+    "It left processes in the background, and they were stopped as it exited. To keep one "
+    "running, give it alone, without &, and set runInBackground."
+)
+
+
+def _as_line(arguments: Json) -> Json:
+    """Accept a command in the form `["bash", "-lc", LINE]`."""
+    match arguments.get("command"):
+        case ["bash" | "sh" | "/bin/bash", "-c" | "-lc", str(line)] | [str(line)]:
+            return arguments | {"command": line}
+    return arguments
 
 
 @frozen
@@ -36,8 +50,9 @@ class Shell:
     _workspace: Workspace
     _permissions: Permissions
     _background: Background
+    _saved: BatchOutput
 
-    @tool(CHANGES | OPEN_WORLD)
+    @tool(CHANGES | OPEN_WORLD, adapt=_as_line)
     async def bash(
         self,
         context: ChildContext,
@@ -64,18 +79,18 @@ class Shell:
                 raise ToolError(f"Give this as the whole command, with no pipes: {_READ_USAGE}")
             id, wait, stop = read.groups()
             return await self._read(self._background.find(id), int(wait or 0), stop=bool(stop))
+        refuse_mask(command)
         self._workspace.rules.check_command(command, self._workspace.root)
         await self._permissions.approve_command(context, command, self._workspace.root)
-        output = self._workspace.environment.shared(SavedOutput).capture(*_HEAD_AND_TAIL_BYTES)
+        await self._find_secrets(command)
+        output = self._saved.capture(*_HEAD_AND_TAIL_BYTES)
         if run_in_background:
             return await self._start(context, command, timeout, output)
         timeout = timeout or _DEFAULT_MS
         ended = await self._run(context, command, timeout, output)
-        return {
-            **_ending(ended),
-            "note": f"Stopped at the timeout, {timeout} ms." if ended.timed_out else None,
-            "output": _shown(output.text()),
-        }
+        await self._find_secrets(command)
+        late = {"note": f"Stopped at the timeout, {timeout} ms."} if ended.timed_out else {}
+        return {**_ending(ended), **late, "output": _shown(output.text())}
 
     @tool(CHANGES | OPEN_WORLD)
     async def read_background_bash(
@@ -111,6 +126,7 @@ class Shell:
                 merge_stderr=True,
                 output=output,
                 interrupt=interrupt,
+                watch_leftovers=True,
             )
             exit_code = _ending(ended)["exitCode"]
         except OSError as error:
@@ -119,6 +135,12 @@ class Shell:
         finally:
             state.actions.end(number, exit_code)
         return ended
+
+    async def _find_secrets(self, command: str) -> None:
+        """In the `.env` files that a command names, or may have just fetched."""
+        root, named = self._workspace.root, re.findall(r"[\w./-]+", command)
+        met = [*root.glob(".env*"), *(root / name for name in named if ".env" in name)]
+        await self._workspace.environment.shared(EnvFiles).refresh(met)
 
     async def _start(
         self, context: ChildContext, command: str, timeout_ms: int | None, output: Capture
@@ -153,8 +175,8 @@ class Shell:
         else:
             failed = ended.timed_out or ended.exit_code != 0
             state = {"status": "failed" if failed else "completed", **_ending(ended)}
-            state["note"] = "Stopped at its timeout." if ended.timed_out else None
-        spill = self._workspace.environment.shared(SavedOutput).spare_file()
+            state |= {"note": "Stopped at its timeout."} if ended.timed_out else {}
+        spill = self._saved.spare_file()
         text = running.output.take(spill, final=ended is not None)
         return {"bashId": running.id, **state, "output": _shown(text)}
 
@@ -162,7 +184,9 @@ class Shell:
 def _ending(ended: Completed) -> Json:
     # A signal is reported as shells do it, which leaves -1 to mean that we stopped it.
     code = ended.exit_code if ended.exit_code >= 0 else 128 - ended.exit_code
-    return {"exitCode": -1 if ended.timed_out else code, "killed": ended.timed_out}
+    if ended.timed_out:
+        return {"exitCode": -1, "killed": True}
+    return {"exitCode": code, "note": _LEFT_RUNNING if ended.left_running else None}
 
 
 def _shown(text: str) -> Verbatim:

@@ -123,6 +123,8 @@ class Workspace:
         return path
 
     async def _instead_of(self, path: Path) -> str:
+        if self.environment.shared(SavedOutput).holds(path):
+            return " Saved output is deleted when its batch ends; make the call again."
         if not path.is_relative_to(self.root):
             return ""
         nearby = next(each for each in path.parents if each.exists())

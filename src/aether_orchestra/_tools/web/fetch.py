@@ -15,7 +15,7 @@ from aether_orchestra._core.messages import Json
 from aether_orchestra._rules import ChildRules
 from aether_orchestra._tools.access import child_rules
 from aether_orchestra._tools.render import Verbatim
-from aether_orchestra._tools.saved_output import SavedOutput
+from aether_orchestra._tools.saved_output import BatchOutput
 from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._tools.typed import OPEN_WORLD, READS, tool
 from aether_orchestra._tools.web.addresses import resolve
@@ -57,7 +57,7 @@ class Fetch:
             page = await trio.to_thread.run_sync(
                 read_page, body, content_type, str(final), abandon_on_cancel=True
             )
-        content = self._host.shared(SavedOutput).capture(*_HEAD_AND_TAIL_BYTES)
+        content = BatchOutput(self._host, context.batch_id).capture(*_HEAD_AND_TAIL_BYTES)
         content.add(self._host.secrets.hide(page.text).encode())
         notes = [f"Only the first {MAX_BODY_BYTES:,} bytes were fetched."] if cut else []
         return {

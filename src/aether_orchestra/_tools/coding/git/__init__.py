@@ -17,7 +17,7 @@ from aether_orchestra._core.errors import ToolError
 from aether_orchestra._tools.coding.git.arguments import SHOWING, GitCommand, is_among, parse
 from aether_orchestra._tools.coding.git.process import ReadOnlyGit, read_only_git
 from aether_orchestra._tools.coding.workspace import Workspace
-from aether_orchestra._tools.saved_output import SavedOutput
+from aether_orchestra._tools.saved_output import BatchOutput
 from aether_orchestra._tools.typed import READS, tool
 from aether_orchestra._util.text import one_line
 
@@ -39,6 +39,7 @@ def in_repository(directory: Path) -> bool:
 @frozen
 class GitTool:
     _workspace: Workspace
+    _saved: BatchOutput
 
     @tool(READS)
     async def git(
@@ -64,7 +65,7 @@ class GitTool:
         async with git.with_own_index() if asked.name == "diff" else nullcontext(git) as git:
             if asked.name in _OF_FILES and not any(flag.startswith("-L") for flag in flags):
                 paths = await self._readable(git, asked.name, [*flags, *revisions], paths)
-            output = workspace.environment.shared(SavedOutput).capture(*_HEAD_AND_TAIL_BYTES)
+            output = self._saved.capture(*_HEAD_AND_TAIL_BYTES)
             ending = ["--", *paths] if paths or asked.name in _OF_FILES else []
             done = await git.run(asked.name, *flags, *revisions, *ending, output=output)
             text = output.text().replace("\0", "\ufffd") or done.stderr.text()[:2000]

@@ -1,4 +1,4 @@
-"""The tools that ask a language server. The rest of this package loads on their first call."""
+"""The tools that ask a language server. What talks to one loads on their first call."""
 
 from functools import partial
 from typing import Annotated, Literal, TypeAlias
