@@ -62,7 +62,7 @@ def start():
         return types.ListToolsResult(tools=[tool])
 
     def start(nursery):
-        endpoint = open_endpoint("0", {})
+        endpoint = open_endpoint("0", {VARIABLE: TOKEN})
         nursery.start_soon(http.serve_http, Server("big", on_list_tools=listing), endpoint)
         return f"http://{endpoint.address}/mcp"
 
