@@ -102,6 +102,7 @@ def show(name: str, rounds: list[tuple[float, float]]) -> None:
 async def main() -> None:
     with ModelServer() as model, tempfile.TemporaryDirectory() as root:
         os.environ["AETHER_HOME"] = os.environ["AETHER_ORCHESTRA_STATE"] = f"{root}/home"
+        os.environ["AETHER_ORCHESTRA_TRUST"] = "1"
         pids = Project(root, model.url).root / "pids"
         async with open_orchestra(root, limits=Limits(max_concurrency=CHILDREN)) as orchestra:
             model.script = turns(call("coding__bash", command="true"), say('{"summary": "ok"}'))

@@ -15,6 +15,7 @@ async def main() -> None:
     script = turns(call("coding__read_file", filePath="a.txt").after(1), report("Read.").after(1))
     with ModelServer(script) as model, tempfile.TemporaryDirectory() as root:
         os.environ["AETHER_HOME"] = os.environ["AETHER_ORCHESTRA_STATE"] = f"{root}/home"
+        os.environ["AETHER_ORCHESTRA_TRUST"] = "1"
         Project(root, model.url).write("a.txt", "A fact.")
         async with open_orchestra(root) as orchestra:
 

@@ -39,6 +39,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ModelServer(run_the_prompt) as model:
         folder = Path(name)
         os.environ.update(AETHER_HOME=f"{name}/home", AETHER_ORCHESTRA_STATE=f"{name}/state")
+        os.environ["AETHER_ORCHESTRA_TRUST"] = "1"
         project = Project(folder / "project", model.url)
         commit_all(project.root)
         with temporal_server(folder) as address, closing(Farm(project, address)) as farm:

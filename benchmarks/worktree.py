@@ -57,6 +57,7 @@ async def main() -> None:
     script = turns(call("coding__write_file", filePath="new.txt", content="x"), report("Done."))
     with ModelServer(script) as model, tempfile.TemporaryDirectory() as folder:
         os.environ["AETHER_HOME"] = os.environ["AETHER_ORCHESTRA_STATE"] = f"{folder}/home"
+        os.environ["AETHER_ORCHESTRA_TRUST"] = "1"
         project = Project(Path(folder, "project"), model.url)
         fill(project)
         async with open_orchestra(project.root) as orchestra:

@@ -77,6 +77,7 @@ def svg(screen, rows):
 def main():
     with tempfile.TemporaryDirectory() as folder, ModelServer(script) as model:
         os.environ.update(AETHER_HOME=f"{folder}/home", AETHER_ORCHESTRA_STATE=f"{folder}/state")
+        os.environ["AETHER_ORCHESTRA_TRUST"] = "1"
         project = Project(f"{folder}/project", model.url)
         servers = {"coding": {"type": "in-memory"}, "subagents": {"type": "in-memory"}}
         agents = map(agent, ("explore", "review", "build"))

@@ -37,6 +37,7 @@ def _no_real_keys_or_settings(tmp_path_factory):
         patch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
         patch.setenv("AETHER_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("AETHER_ORCHESTRA_STATE", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("AETHER_ORCHESTRA_TRUST", "1")  # tests/trust goes without
         yield
 
 

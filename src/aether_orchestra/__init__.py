@@ -84,6 +84,8 @@ _LAZY = {
     "Tool": "_program.protocols",
     "as_tool": "_program.tools",
     "Problem": "_settings.definitions",
+    "find_project": "_settings.ownership",
+    "TrustError": "_settings.trust",
 }
 if TYPE_CHECKING:
     from aether_orchestra._delegation.arguments import SpawnRequest, parse_spawn
@@ -103,6 +105,8 @@ if TYPE_CHECKING:
     from aether_orchestra._program.protocols import Runner, Tool
     from aether_orchestra._program.tools import as_tool
     from aether_orchestra._settings.definitions import Problem
+    from aether_orchestra._settings.ownership import find_project
+    from aether_orchestra._settings.trust import TrustError
 else:
 
     def __getattr__(name: str) -> object:
@@ -169,6 +173,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "ToolStarted",
+    "TrustError",
     "TurnStarted",
     "Unanswered",
     "UnsupportedClaim",
@@ -179,6 +184,7 @@ __all__ = [
     "as_tool",
     "batch_result",
     "check",
+    "find_project",
     "fit_result",
     "list_agents",
     "list_batches",

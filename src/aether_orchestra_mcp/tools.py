@@ -4,10 +4,11 @@ from weakref import WeakValueDictionary
 
 from mcp import MCPError, types
 
-from aether_orchestra import Orchestra, OrchestraError, parse_spawn
+from aether_orchestra import Orchestra, OrchestraError, TrustError, parse_spawn
 from aether_orchestra_mcp.questions import QuestionRouter
 from aether_orchestra_mcp.tasks.dialects import McpCall
 from aether_orchestra_mcp.tasks.store import Json
+from aether_orchestra_mcp.trust import TrustQuestions
 from aether_orchestra_mcp.waiting import BatchWait, read_task_id, tool_result
 
 SPAWN = "spawn_subagent"
@@ -38,16 +39,24 @@ class ToolCalls:
         self._names = [tool.name for tool in orchestra.parent_tools]
         # By batch id. A running batch keeps its router alive, as its `on_question`.
         self._routers = WeakValueDictionary[str, QuestionRouter]()
+        self._trust = TrustQuestions()
 
     async def __call__(self, request: McpCall) -> Json:
         if request.name not in self._names:
             known = ", ".join(self._names)
             message = f"Unknown tool {request.name[:128]!r}; this server has {known}."
             raise MCPError(code=types.INVALID_PARAMS, message=message)
-        if request.request_state is not None or request.input_responses:
-            raise MCPError(code=types.INVALID_PARAMS, message=_STRAY_ANSWERS)
         try:
-            return await self._answer(request, _arguments(request))
+            if not self._trust.take_answer(request) and (
+                request.request_state is not None or request.input_responses
+            ):
+                raise MCPError(code=types.INVALID_PARAMS, message=_STRAY_ANSWERS)
+            while True:
+                try:
+                    return await self._answer(request, _arguments(request))
+                except TrustError as error:
+                    if question := await self._trust.ask(request, error):
+                        return question
         except OrchestraError as error:
             return request.reject(str(error))
 

@@ -30,6 +30,8 @@ Problem
 Report
 Running
 SettingsError
+TrustError
+find_project
 SpawnRequest
 Stopped
 Succeeded

@@ -8,6 +8,7 @@ from aether_orchestra._cli.init import init, schema
 from aether_orchestra._cli.options import Group, command, json_option, say, say_json
 from aether_orchestra._cli.run import resume, run
 from aether_orchestra._cli.show import show
+from aether_orchestra._cli.trust import check, trust
 from aether_orchestra._cli.worker import worker
 from aether_orchestra._orchestra import project
 from aether_orchestra._util.text import one_line
@@ -41,19 +42,6 @@ def agents(root: str, as_json: bool) -> None:
         say('No agent in .aether/settings.json has "agentInvocable": true.', err=True)
 
 
-@command
-def check(root: str) -> None:
-    """Validate the configuration without running any of it."""
-    problems = project.check(root)
-    for problem in problems:
-        say(str(problem))
-    errors = sum(problem.severity == "error" for problem in problems)
-    warnings = sum(problem.severity == "warning" for problem in problems)
-    say(f"Errors: {errors}. Warnings: {warnings}.")
-    if errors:
-        raise click.exceptions.Exit(2)
-
-
-for _command in (run, resume, show, apply, prune, agents, check, init, schema, worker):
+for _command in (run, resume, show, apply, prune, agents, check, trust, init, schema, worker):
     main.add_command(_command)
 main.add_command(list_command, "list")

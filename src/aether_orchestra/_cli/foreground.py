@@ -10,6 +10,7 @@ import trio
 from aether_orchestra._cli.display import show_progress, show_result
 from aether_orchestra._cli.options import INTERRUPTED, is_screen, say, say_json
 from aether_orchestra._cli.terminal import Terminal
+from aether_orchestra._cli.trust import ask_for_trust
 from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.errors import JournalError
 from aether_orchestra._delegation.result import batch_result
@@ -21,6 +22,7 @@ async def run_in_foreground(
     begin: Callable[[Runtime], Awaitable[BatchState]], root: str, model: str | None, as_json: bool
 ) -> int:
     """Show the progress and the result of the batch that `begin` gives. Returns the exit code."""
+    await ask_for_trust(root)
     terminal = Terminal()
     # Under nohup, a hangup must stay ignored.
     hangup = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)

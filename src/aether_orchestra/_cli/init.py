@@ -13,6 +13,7 @@ from aether_orchestra._core.errors import SettingsError, UsageError
 from aether_orchestra._orchestra import project
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.default_model import CHOICES, has_key, model_from_keys
+from aether_orchestra._settings.ownership import find_project
 
 _SERVER = "aether-orchestra-mcp"
 _READ_ONLY = {"allow": [{"readOnly": True, "openWorld": False}]}
@@ -68,12 +69,21 @@ def init(root: str, model: str | None) -> None:
             keys = ", ".join(variable for variable, _ in CHOICES.values())
             say(f"No key is set (looked for {keys}). Set the first, or change the agents' model.")
         with suppress(SettingsError):
-            if imported and not project.load_project(folder).imported:
+            settings = project.load_project(folder)
+            # Only what was just written: the project's other files may be a stranger's.
+            settings.approvals.add(
+                p for p in settings.powers if p.source == ".aether/settings.json"
+            )
+            if imported and not settings.imported:
                 say(
                     f"These are no longer imported unasked: {', '.join(imported)}. "
                     'To keep them, set "import" in .aether/orchestra.json.'
                 )
-        words = ["aether-orchestra", "run", *(["--dir", str(folder)] if root != "." else [])]
+        words = [
+            "aether-orchestra",
+            "run",
+            *(["--dir", str(folder)] if folder != find_project() else []),
+        ]
         say(f'Try: {shlex.join(words)} -t explorer "What does this project do?"')
     else:
         say(f"Kept {path}, which already exists.")

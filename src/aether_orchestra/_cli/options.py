@@ -3,11 +3,13 @@
 import json
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
 from aether_orchestra._core.errors import OrchestraError
+from aether_orchestra._settings.ownership import find_project
 from aether_orchestra._util.text import printable
 
 INTERRUPTED = 130
@@ -42,9 +44,11 @@ def command(function: Callable[..., None]) -> click.Command:
         "--project-root",
         "--dir",
         "root",
-        default=".",
         metavar="DIR",
-        help="The folder that holds .aether/. Default: the current one.",
+        callback=lambda _context, _option, given: str(
+            Path(given).absolute() if given else find_project()
+        ),
+        help="The folder that holds .aether/. Default: the nearest, from the current one up.",
     )
     return click.command(with_root(click.version_option(package_name="aether-orchestra")(function)))
 

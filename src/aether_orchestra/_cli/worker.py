@@ -8,13 +8,16 @@ import click
 import trio
 
 from aether_orchestra._cli.options import command, model_option, say
+from aether_orchestra._cli.trust import ask_for_trust
 from aether_orchestra._core.environment import BatchEnvironment
-from aether_orchestra._core.errors import OrchestraError, SettingsError
+from aether_orchestra._core.errors import OrchestraError, SettingsError, SetupError
 from aether_orchestra._orchestra.keys import public_environ
 from aether_orchestra._orchestra.runtime import open_runtime
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers.catalog import key_variables
 from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._settings.powers import require_trust
+from aether_orchestra._settings.trust import TrustError
 from aether_orchestra._util.groups import first, unwrapped
 
 
@@ -49,6 +52,7 @@ async def _work(root: str, model: str | None, slots: int) -> None:
     from aether_orchestra._runners.temporal.runner import require_sdk
     from aether_orchestra._runners.temporal.worker_attempt import WorkerConfig
 
+    await ask_for_trust(root)
     async with open_runtime(root, Program(model=model)) as runtime, trio.open_nursery() as nursery:
         for problem in runtime.reloader.problems:
             say(str(problem), err=True)
@@ -56,9 +60,14 @@ async def _work(root: str, model: str | None, slots: int) -> None:
         if settings.temporal is None:
             where = settings.root / ".aether" / "orchestra.json"
             raise SettingsError(f'a worker needs a valid "temporal" key in {where}')
+        require_trust(settings)
 
         async def latest() -> Settings:
             await reloader.refresh()
+            try:
+                require_trust(runtime.settings)
+            except TrustError as error:
+                raise SetupError(f"On the worker: {error}") from None
             return runtime.settings
 
         def build(under: Settings, owner: trio.Nursery) -> BatchEnvironment:

@@ -21,6 +21,7 @@ from aether_orchestra._git.store import Store
 from aether_orchestra._journal import SqliteJournal
 from aether_orchestra._journal.restore import batch_of, resumed
 from aether_orchestra._orchestra.reloading import SettingsReloader
+from aether_orchestra._settings.powers import require_trust
 
 _POLL_SECONDS = 0.5
 _Made = TypeVar("_Made", bound=BatchRun | None)
@@ -113,6 +114,7 @@ class Batches:
         await self._reloader.environment().find_secrets()
         self.require_open()
         loaded, environment = self._reloader.current, self._reloader.environment()
+        require_trust(loaded.settings)
         with loaded.held():
             batch_run = await make(
                 evolve(environment, on_question=on_question or environment.on_question)

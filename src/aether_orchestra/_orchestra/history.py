@@ -13,6 +13,7 @@ from aether_orchestra._git.store import Store
 from aether_orchestra._journal import RETENTION, SqliteJournal, open_journal
 from aether_orchestra._journal.reading import BatchSummary
 from aether_orchestra._orchestra.project import StrPath
+from aether_orchestra._settings.ownership import project_root
 from aether_orchestra._settings.state import journal_path
 from aether_orchestra._tools.saved_output import remove_abandoned
 from aether_orchestra._util.groups import unwrapped
@@ -29,7 +30,7 @@ async def open_history(
 ) -> AsyncIterator[SqliteJournal]:
     path = journal_path(os.environ) if journal is None else Path(journal)
     with unwrapped():
-        async with open_journal(path, Path(await trio.Path(root).resolve())) as store:
+        async with open_journal(path, project_root(root)) as store:
             yield store
 
 
@@ -65,7 +66,7 @@ async def prune_batches(
     await trio.to_thread.run_sync(remove_abandoned, os.environ)
     async with open_history(root, journal) as store:
         gone = await store.prune(older_than, everywhere=all_projects)
-        changes, project = open_store(), None if all_projects else Path(root).resolve()
+        changes, project = open_store(), None if all_projects else project_root(root)
         await changes.prune(older_than, project, store.has)
         await changes.recover()
         return gone

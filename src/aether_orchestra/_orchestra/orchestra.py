@@ -6,6 +6,7 @@ from functools import partial
 from typing import final
 
 from aether_orchestra._core.batch import Batch
+from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Message, ToolSpec
 from aether_orchestra._core.outcomes import Job, Outcome
@@ -182,18 +183,25 @@ async def open_orchestra(
     runner: Runner | None = None,
     on_question: OnQuestion | None = None,
     journal: bool | StrPath = False,
+    trust: bool = False,
 ) -> AsyncIterator[Orchestra]:
-    """Load the project at `root`. Leaving the block cancels and joins whatever still runs.
+    """Load the project at `root`, by default the one that the current folder is in.
+
+    Leaving the block cancels and joins whatever still runs.
 
     `agents` join the project's, and `tools` reach every agent whose filter allows them.
     `runner` runs every child in place of our loop.
     `limits` replace those of `orchestra.json`, and `model` replaces every agent's model.
     `on_question` answers what children ask a person. `journal` keeps the work beyond the block:
     in the file that the command line and the server use if true, or in the one that it names.
+    `trust` approves all that the project's files ask for, in this block. Without it, a batch
+    raises `TrustError` until the user has approved.
     Raises `SettingsError` if the configuration cannot be used at all.
     """
+    if not isinstance(trust, bool):  # "false" must not approve
+        raise UsageError(f"trust must be True or False, not {trust!r}")
     program = Program(agents, tools, model, runner)
     async with open_runtime(
-        root, program, limits=limits, on_question=on_question, journal=journal
+        root, program, limits=limits, on_question=on_question, journal=journal, trust=trust
     ) as runtime:
         yield Orchestra(runtime)

@@ -3,13 +3,14 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeAlias
 
 from attrs import evolve
 
-from aether_orchestra._core.errors import SettingsError, UsageError
+from aether_orchestra._core.errors import SettingsError, SetupError, UsageError
 from aether_orchestra._delegation.definitions import SpawnChoices
 from aether_orchestra._process.sandbox import INSTALL
 from aether_orchestra._providers import diagnose
@@ -18,6 +19,9 @@ from aether_orchestra._settings import load_settings, temporal
 from aether_orchestra._settings.definitions import AgentDefinition, Problem, Settings
 from aether_orchestra._settings.filter_review import review_filters
 from aether_orchestra._settings.given import NOTHING_GIVEN, Given
+from aether_orchestra._settings.ownership import project_root
+from aether_orchestra._settings.powers import may_read, powers_of, why_not_run
+from aether_orchestra._settings.prompts import commands_in, read_prompt
 from aether_orchestra._telemetry import telemetry_problems
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -25,7 +29,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 def load_project(root: StrPath, model: str | None = None, given: Given = NOTHING_GIVEN) -> Settings:
     """The project's settings, with `model`, if given, in place of every agent's own."""
-    settings = load_settings(Path(root).resolve(), os.environ, given)
+    settings = load_settings(project_root(root), os.environ, given)
     messages = (*unknown_names(settings), *telemetry_problems(settings.telemetry, os.environ))
     warnings = (Problem("warning", message) for message in dict.fromkeys(messages))
     settings = evolve(settings, problems=(*settings.problems, *warnings))
@@ -64,6 +68,7 @@ def check(root: StrPath = ".") -> list[Problem]:
         problems += builtin_problems(agent, settings)
         problems += settings.imported.get(agent.name, ())
     problems += review_filters(settings)
+    problems += (Problem("warning", message) for message in _about_trust(settings))
     if settings.temporal and not find_spec("temporalio"):
         problems.append(Problem("warning", f'"temporal" needs an extra; run: {temporal.INSTALL}'))
     for agent in settings.invocable:
@@ -76,6 +81,20 @@ def check(root: StrPath = ".") -> list[Problem]:
         why = f'no usable agent has "agentInvocable": true{fix}'
         problems.append(Problem("warning", f"{where}: {why}"))
     return list(dict.fromkeys(problems))
+
+
+def _about_trust(settings: Settings) -> Iterator[str]:
+    for power in settings.approvals.missing(powers_of(settings)):
+        yield f"needs approval (`aether-orchestra trust`): {power}"
+    for path in (p for agent in settings.invocable for p in agent.prompts if isinstance(p, Path)):
+        if not settings.is_text(path):
+            continue
+        if not may_read(settings, path):
+            yield f"{path} is left out of prompts, as it is a link out of the project"
+            continue
+        with suppress(SetupError):
+            for command in commands_in(read_prompt(path))[:1]:
+                yield f"{path}: its commands stay text, as {why_not_run(settings, path, command)}"
 
 
 def _troubles(agent: AgentDefinition, settings: Settings) -> Iterator[str]:

@@ -21,6 +21,7 @@ from aether_orchestra._orchestra.wiring import Wiring, load_for
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers import open_providers
 from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._settings.ownership import project_root
 from aether_orchestra._settings.state import journal_path
 from aether_orchestra._util.groups import unwrapped
 from aether_orchestra._util.secrets import Secrets
@@ -48,10 +49,11 @@ async def open_runtime(
     limits: Limits | None = None,
     on_question: OnQuestion | None = None,
     journal: bool | StrPath = False,
+    trust: bool = False,
 ) -> AsyncIterator[Runtime]:
     environ = dict(os.environ)
     path = journal_path(environ) if journal is True else Path(journal) if journal else None
-    load = partial(load_for, program, Path(root).resolve(), limits)
+    load = partial(load_for, program, project_root(root), limits, trust=trust)
     settings, secrets = load(), Secrets()
     with unwrapped():
         async with (

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     runner: Runner | None
     on_question: OnQuestion | None
     journal: bool | StrPath
+    trust: bool
 
 
 def run_sync(

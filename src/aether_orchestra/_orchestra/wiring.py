@@ -28,7 +28,7 @@ from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._util.secrets import Secrets
 
 
-def load_for(program: Program, root: Path, limits: Limits | None) -> Settings:
+def load_for(program: Program, root: Path, limits: Limits | None, *, trust: bool) -> Settings:
     """The project's settings, with what the program gave in code."""
     settings = program.complete(load_project(root, program.model, program.given))
     if program.runner and settings.temporal:
@@ -36,6 +36,8 @@ def load_for(program: Program, root: Path, limits: Limits | None) -> Settings:
             'runner: it cannot reach a Temporal worker; remove it, or "temporal" from '
             "orchestra.json"
         )
+    if trust:
+        settings = evolve(settings, approvals=evolve(settings.approvals, everything=True))
     return evolve(settings, limits=(limits or Limits()).over(settings.limits))
 
 

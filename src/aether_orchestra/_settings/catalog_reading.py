@@ -111,6 +111,7 @@ def _entries(file: Node, key: str) -> Iterator[tuple[str, Node]]:
         check_repeats(section, section.object())
         for name, node in section.entries():
             if name.startswith(("//", "#", "$comment", "_comment")):
+                node.ignored.add(node.path)
                 continue
             yield ",".join(split(name)), node
 

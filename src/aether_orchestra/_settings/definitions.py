@@ -9,13 +9,17 @@ from attrs import field, frozen
 from aether_orchestra._core.limits import DEFAULT_LIMITS, Limits
 from aether_orchestra._rules import AccessRules
 from aether_orchestra._settings.catalog import Catalog
+from aether_orchestra._settings.nodes import Node
+from aether_orchestra._settings.ownership import Ownership, real
 from aether_orchestra._settings.telemetry import TelemetrySettings
 from aether_orchestra._settings.temporal import TemporalSettings
+from aether_orchestra._settings.trust import Approvals, Power
 from aether_orchestra._settings.web import WebSettings
 
 MAX_RESULT_CHARS = 45_000
 # A filter names a program's own tool as it is, or with this before it.
 PYTHON_PREFIX = "python__"
+_INSTRUCTIONS = ("agents.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md")
 
 Matcher: TypeAlias = str | Mapping[str, bool]
 
@@ -50,6 +54,7 @@ class _Server:
 
     name: str
     deferred: ToolFilter | None = field(default=None, eq=False)
+    entry: Node | None = field(default=None, eq=False, repr=False)  # as written, to be approved
 
 
 @frozen(kw_only=True)
@@ -165,9 +170,15 @@ class Settings:
     A tool must pass every filter in `tools`, besides its agent's own. `allow_paths` and `files`,
     the configuration files read or looked for, are absolute, with their links resolved.
     `imported` has, for each imported agent, what was mapped and dropped.
+    `powers` is what the project's settings ask for, and `writable_prompts` are those that a child
+    could have written.
     """
 
     root: Path
+    ownership: Ownership
+    approvals: Approvals = field(factory=Approvals)
+    powers: tuple[Power, ...] = ()
+    writable_prompts: frozenset[Path] = frozenset()
     agents: Mapping[str, AgentDefinition] = field(factory=dict)
     limits: Limits = DEFAULT_LIMITS
     catalog: Catalog = field(factory=Catalog)
@@ -188,3 +199,10 @@ class Settings:
     def invocable(self) -> list[AgentDefinition]:
         """The agents that a job can name."""
         return [agent for agent in self.agents.values() if agent.invocable and not agent.error]
+
+    def is_text(self, path: Path) -> bool:
+        """Whether this file runs no command and follows no link out, whatever is approved."""
+        is_instructions = any(each.name.lower() in _INSTRUCTIONS for each in (path, real(path)))
+        return path in self.writable_prompts or (
+            is_instructions and self.ownership.is_projects(path)
+        )

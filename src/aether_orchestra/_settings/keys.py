@@ -63,10 +63,12 @@ class UnknownKey:
 
     def warn(self) -> None:
         fix = f'did you mean "{self.meant}"?' if self.meant else "remove it"
+        self.node.ignored.add(self.node.path)
         self.node.warn(f"unknown key, ignored; {fix}")
 
     def refusal(self, fix: str = "remove it") -> SettingsError:
         fix = f'did you mean "{self.meant}"?' if self.meant else fix
+        self.node.ignored.add(self.node.path)
         return self.node.error(f"unknown key, which cannot safely be ignored; {fix}")
 
     def judge(self, guarded: Collection[str] = (), *, limits: bool = True) -> None:
@@ -95,6 +97,8 @@ def _holds_filter(value: object) -> bool:
 def unknown_keys(node: Node, known: Collection[str]) -> Iterator[UnknownKey]:
     for key, value in node.entries():
         if key not in known:
+            if _COMMENT.match(key):
+                value.ignored.add(value.path)
             yield UnknownKey(key, value, None if _COMMENT.match(key) else near_miss(key, known))
 
 

@@ -30,9 +30,12 @@ from aether_orchestra._settings.orchestra_file import (
     OrchestraFile,
     read_orchestra_file,
 )
+from aether_orchestra._settings.ownership import Ownership, aether_home, real
+from aether_orchestra._settings.powers.layers import Layer, Overlay
 from aether_orchestra._settings.spelling import did_you_mean
 from aether_orchestra._settings.telemetry_reading import read_telemetry
-from aether_orchestra._settings.variables import Scope, expand_tilde
+from aether_orchestra._settings.trust import Approvals
+from aether_orchestra._settings.variables import Scope
 from aether_orchestra._settings.web import WebSettings
 from aether_orchestra._util.text import composed, one_line
 
@@ -48,22 +51,22 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
     """
     if not os.path.isdir(root):  # noqa: PTH112  # Path.is_dir raises for an overlong name.
         raise SettingsError(f"The project root {root} is not a directory; name one that exists")
-    root, home = root.resolve(), _home(environ)
+    root, home = root.resolve(), aether_home(environ)
     variables = {**environ, "WORKSPACE": str(root), "AETHER_HOME": str(home)}
     warnings: list[str] = []
     orphans: list[str] = []  # Errors that belong to no agent with a name.
 
     defaults = Inherited()
     entries: dict[str, tuple[Node, Scope]] = {}
-    files: list[Path] = []
-    layers = (
-        (home, Scope(root, home, variables, files)),
-        (root / ".aether", Scope(root, root, variables, files)),
-    )
+    user, project = Layer(Scope(root, home, variables)), Layer(Scope(root, root, variables))
+    layers = ((home, user), (root / ".aether", project))
     has_settings = False
     telemetry: list[tuple[Node, Scope]] = []
-    for folder, scope in layers:
-        if file := _read(folder / "settings.json", scope, warnings):
+    for folder, layer in layers:
+        # As they stand before the project's file is laid over them.
+        users_defaults, users_entries, scope = defaults, dict(entries), layer.scope
+        layer.settings = _read(folder / "settings.json", scope, warnings)
+        if file := layer.settings:
             has_settings = scope.base == root and bool(file.value)
             telemetry.append((file["telemetry"], scope))
             defaults = defaults.under(
@@ -76,13 +79,17 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
                 _check_default_agent(file["agent"], entries)
     entries |= {name: (node, scope) for name, node in given.nodes(warnings).items()}
 
-    extras = [
-        (file, scope)
-        for folder, scope in layers
-        if (file := _read(folder / "orchestra.json", scope, warnings))
-    ]
+    for folder, layer in layers:
+        layer.orchestra = _read(folder / "orchestra.json", layer.scope, warnings)
+    extras = [(layer.orchestra, layer.scope) for layer in (user, project) if layer.orchestra]
     imports = find_imports(
-        [file for file, _ in extras], scope, entries, orphans, warnings, has_settings=has_settings
+        [file for file, _ in extras],
+        scope,
+        entries,
+        orphans,
+        warnings,
+        has_settings=has_settings,
+        users_files=user.scope.files,
     )
     errors: dict[str, list[str]] = {name: [] for name in (*entries, *imports.drafts)}
     everyone: list[str] = []
@@ -101,6 +108,17 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
         agents[name], errors[name][:0] = read_agent(node, scope, defaults, catalog, given.tools)
     for agent, faults in imports.define(defaults, catalog, limits, orphans):
         agents[agent.name], errors[agent.name][:0] = agent, faults
+    overlay = Overlay(
+        ownership=Ownership(root, home, frozenset(user.scope.prompts), frozenset(given.agents)),
+        user=user,
+        project=project,
+        users_agents={
+            name: read_agent(evolve(node, warnings=[]), scope, users_defaults, catalog)[0]
+            for name, (node, scope) in users_entries.items()
+        },
+        users_servers=users_defaults.servers.found,
+        imported={name: agents[name] for name in imports.drafts},
+    )
 
     servers = [server for agent in agents.values() for server in agent.servers]
     ceilings: list[ToolFilter] = []
@@ -124,9 +142,14 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
 
     for spoilt in errors.values():
         spoilt += everyone
+    agents = {name: _disable(agent, errors[name]) for name, agent in agents.items()}
     return Settings(
         root=root,
-        agents={name: _disable(agent, errors[name]) for name, agent in agents.items()},
+        ownership=overlay.ownership,
+        approvals=Approvals.of(root, environ),
+        powers=tuple(overlay.powers(agents)),
+        writable_prompts=overlay.writable_prompts(allow_paths),
+        agents=agents,
         limits=limits,
         catalog=catalog,
         tools=tuple(ceilings),
@@ -136,18 +159,12 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
         temporal=temporal,
         telemetry=read_telemetry(telemetry),
         max_result_chars=max_result_chars,
-        files=tuple(dict.fromkeys(Path(os.path.realpath(path)) for path in files)),
+        files=tuple(dict.fromkeys(map(real, (*user.scope.files, *project.scope.files)))),
         imported=imports.reports(),
         problems=_problems(
             [*orphans, *defaults.all_errors()], errors, warnings if errors else warnings + everyone
         ),
     )
-
-
-def _home(environ: Mapping[str, str]) -> Path:
-    # MCP hosts pass variables with no shell to expand a tilde.
-    home = expand_tilde(Path(environ.get("AETHER_HOME") or "~/.aether"), environ)
-    return Path(os.path.realpath(home))
 
 
 def _read(path: Path, scope: Scope, warnings: list[str]) -> Node | None:

@@ -20,7 +20,7 @@ class Node:
     """A value at `path` in the file `source`. Readers raise `SettingsError` for a wrong type.
 
     A key that is not written gives a node too, with `written` false. All the nodes of one load
-    share `warnings`.
+    share `warnings`, and those of one file `ignored`: the paths of the keys that have no effect.
     """
 
     value: Any = field(repr=False)
@@ -28,6 +28,7 @@ class Node:
     warnings: list[str] = field(repr=False)
     path: str = "$"
     written: bool = True
+    ignored: set[str] = field(factory=set, repr=False)
 
     @property
     def given(self) -> bool:

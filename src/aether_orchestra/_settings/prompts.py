@@ -13,6 +13,8 @@ from aether_orchestra._settings.nodes import Node, shown_path
 from aether_orchestra._settings.variables import Scope, UndefinedVariable
 
 MAX_PROMPT_BYTES = 4 * 2**20
+# Code spans are matched only to pass over them: `println!` and `format!` holds no command.
+COMMAND_OR_SPAN = re.compile(r"!`(?P<command>[^`\n]+)`|(?P<ticks>`++).*?(?<!`)(?P=ticks)(?!`)|`+")
 
 _FIELD = {"file": "path", "glob": "pattern", "text": "text"}
 
@@ -56,9 +58,11 @@ def _resolve(source: Node, scope: Scope) -> list[Path | str]:
 
 def _file(node: Node, scope: Scope, optional: bool) -> list[Path | str]:
     if _is_file(path := scope.path(node)):
+        scope.prompts[path] = scope.prompts.get(path) or not optional
         return [path]
     if optional:
         return []
+    scope.files.append(path)  # So that no child writes it, and its arrival counts as an edit.
     raise missing_file(node, path, scope)
 
 
@@ -77,16 +81,22 @@ def _glob(node: Node, scope: Scope, optional: bool) -> list[Path | str]:
             f'no file matches "{node.value}"; correct the pattern, '
             'or write {"type": "glob", "pattern": ..., "optional": true}'
         )
+    scope.prompts.update({path: False for path in found if path not in scope.prompts})
     return [*found]
+
+
+def commands_in(text: str) -> list[str]:
+    matches = COMMAND_OR_SPAN.finditer(re.sub(r"\r\n?", "\n", text)) if "!`" in text else ()
+    return list(dict.fromkeys(match["command"] for match in matches if match["command"]))
 
 
 def prompt_texts(agent: AgentDefinition) -> list[tuple[Path | None, str]]:
     """The agent's sources as they are now, in order, each with its file if it has one."""
-    read = ((None, s) if isinstance(s, str) else (s, _read(s)) for s in agent.prompts)
+    read = ((None, s) if isinstance(s, str) else (s, read_prompt(s)) for s in agent.prompts)
     return [(path, re.sub(r"\r\n?", "\n", text).rstrip().lstrip("\n")) for path, text in read]
 
 
-def _read(path: Path) -> str:
+def read_prompt(path: Path) -> str:
     try:
         data = read_bounded(path, MAX_PROMPT_BYTES)
         if len(data) > MAX_PROMPT_BYTES:

@@ -102,7 +102,7 @@ def _entries(node: Node, scope: Scope) -> Iterator[Server]:
             for server in _entries(nested["servers"], scope):
                 yield evolve(server, deferred=_DEFER_ALL)
         else:
-            yield _entry(name, entry, scope)
+            yield evolve(_entry(name, entry, scope), entry=entry)
 
 
 def _entry(name: str, entry: Node, scope: Scope) -> Server:

@@ -31,13 +31,15 @@ def expand_tilde(path: Path, environ: Mapping[str, str]) -> Path:
 class Scope:
     """What one settings file's sources are resolved against. Relative paths start at `base`.
 
-    `files` collects the configuration files that are read or looked for.
+    `files` collects the configuration files that are read or looked for, and `prompts` the prompt
+    files, each with whether a source requires it by name.
     """
 
     root: Path
     base: Path
     variables: Mapping[str, str] = field(repr=False)
     files: list[Path] = field(factory=list)
+    prompts: dict[Path, bool] = field(factory=dict)
 
     def expand(self, node: Node, quote: Callable[[str], str] = str) -> str:
         """The node's string, in one pass. Each variable's value goes through `quote`."""

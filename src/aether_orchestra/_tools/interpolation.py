@@ -1,17 +1,18 @@
 """Replacing !`command` in prompt files and skills with what the command prints."""
 
-import re
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from pathlib import Path
 
 import trio
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._process import describe_exit, run_command
 from aether_orchestra._settings import prompt_texts
-from aether_orchestra._settings.definitions import AgentDefinition
+from aether_orchestra._settings.definitions import AgentDefinition, Settings
+from aether_orchestra._settings.powers import may_read, why_not_run
+from aether_orchestra._settings.prompts import COMMAND_OR_SPAN, commands_in
 from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._util.text import one_line
 
@@ -19,9 +20,6 @@ TIMEOUT_SECONDS = 30
 _HEAD_AND_TAIL_BYTES = (24_000, 8000)
 _AT_ONCE = 16
 _REMEMBERED = 1024
-
-# Code spans are matched only to pass over them: `println!` and `format!` holds no command.
-_COMMAND_OR_SPAN = re.compile(r"!`(?P<command>[^`\n]+)`|(?P<ticks>`++).*?(?<!`)(?P=ticks)(?!`)|`+")
 
 
 @frozen
@@ -83,11 +81,15 @@ async def system_prompt(
     A command runs once for a batch, so that siblings send one prefix, which providers can cache.
     """
     run = partial(environment.shared(_Commands).once, context)
-    texts = prompt_texts(agent)
+    settings = environment.settings
+    links = [p for p in agent.prompts if isinstance(p, Path) and not may_read(settings, p)]
+    for link in links:
+        context.warn(f"{link} is left out of the prompt, as it is a link out of the project")
+    texts = prompt_texts(evolve(agent, prompts=tuple(p for p in agent.prompts if p not in links)))
     parts = [text for _, text in texts]
 
     async def fill(index: int, path: Path) -> None:
-        parts[index] = await _fill(parts[index], path, run, context)
+        parts[index] = await _fill(parts[index], path, run, context, settings)
 
     if wanted := [(i, path) for i, (path, text) in enumerate(texts) if path and "!`" in text]:
         async with trio.open_nursery() as nursery:
@@ -101,15 +103,23 @@ async def interpolate(
 ) -> str:
     """The text of the file at `path`, with its commands run afresh in `directory`."""
     run = partial(environment.shared(_Commands).run, context, directory)
-    return await _fill(text, path, run, context)
+    return await _fill(text, path, run, context, environment.settings)
 
 
 async def _fill(
-    text: str, path: Path, run: Callable[[str], Awaitable[_Output]], context: ChildContext
+    text: str,
+    path: Path,
+    run: Callable[[str], Awaitable[_Output]],
+    context: ChildContext,
+    settings: Settings,
 ) -> str:
     """One pass, so that what a command prints is never run."""
-    found = (match["command"] for match in _COMMAND_OR_SPAN.finditer(text))
-    outputs = dict.fromkeys(filter(None, found), _Output(""))
+    outputs: dict[str, _Output] = {}
+    for command in commands_in(text):
+        if why := why_not_run(settings, path, command):
+            context.warn(f"{path}: !`{one_line(command, 80)}` stays text, as {why}")
+        else:
+            outputs[command] = _Output("")
 
     async def collect(command: str) -> None:
         outputs[command] = await run(command)
@@ -121,6 +131,6 @@ async def _fill(
         if output.warning:
             shown = one_line(command, 80)
             context.warn(f"{path}: !`{shown}` is left blank, as it {output.warning}")
-    return _COMMAND_OR_SPAN.sub(
-        lambda m: outputs[m["command"]].text if m["command"] else m[0], text
+    return COMMAND_OR_SPAN.sub(
+        lambda m: outputs[m["command"]].text if m["command"] in outputs else m[0], text
     )

@@ -21,6 +21,7 @@ from aether_orchestra._settings.definitions import (
     ToolFilter,
     UnusableServer,
 )
+from aether_orchestra._settings.powers import may_use_language_servers
 from aether_orchestra._settings.spelling import did_you_mean
 from aether_orchestra._tools.access import child_rules, with_rules
 from aether_orchestra._tools.deferred import FIND, Caller, Finder, for_deferred, names
@@ -73,8 +74,9 @@ async def open_tools(
     agent: AgentDefinition, context: ChildContext, environment: ToolEnvironment
 ) -> AsyncIterator[Toolset]:
     """Every tool that passes the ceiling and the agent's filter, with servers' instructions."""
-    callers = (environment.settings.callers_tools or {}).get(agent.name, ())
-    filters = (*environment.settings.tools, *callers, agent.tools)
+    settings = environment.settings
+    callers = (settings.callers_tools or {}).get(agent.name, ())
+    filters = (*settings.tools, *callers, agent.tools)
     relaxed = [for_deferred(each, agent.servers) for each in filters]
     servers = [
         server
@@ -89,7 +91,10 @@ async def open_tools(
         for server in filter(_is_builtin, servers):
             assert isinstance(server, BuiltinServer)
             module = import_module(f"{__package__}.{server.name}")
-            opened = module.open_server(server.args, context, environment)
+            args = server.args
+            if server.name == "coding" and not may_use_language_servers(settings, agent, filters):
+                args += ("--disable-lsp",)
+            opened = module.open_server(args, context, environment)
             found[server.name] = await stack.enter_async_context(opened)
         rules = child_rules(context, environment)
         found = {name: with_rules(each, name, rules) for name, each in found.items()}

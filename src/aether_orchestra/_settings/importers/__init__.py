@@ -63,6 +63,7 @@ def find_imports(
     warnings: list[str],
     *,
     has_settings: bool,
+    users_files: list[Path],
 ) -> Imports:
     """`files` are the orchestra.json files, the project's last. `taken` are our agents' names."""
     asked, default_model = _last(files, "import"), _last(files, "defaultModel")
@@ -73,7 +74,16 @@ def find_imports(
                 products.append(item.choice(PRODUCTS))
     home = Path(os.path.realpath(expand_tilde(Path("~"), scope.variables)))
     bases = dict.fromkeys((scope.root, home) if asked else (scope.root,))
-    places = [Place(scope.root, base, not asked, scope.files, warnings) for base in bases]
+    places = [
+        Place(
+            scope.root,
+            base,
+            not asked,
+            scope.files if base == scope.root else users_files,
+            warnings,
+        )
+        for base in bases
+    ]
 
     found: dict[str, Draft] = {}
     for product in dict.fromkeys(products):
