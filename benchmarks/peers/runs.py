@@ -45,7 +45,7 @@ def place() -> Iterator[tuple[Path, dict[str, str]]]:
         home = Path(folder).resolve()
         (home / "project").mkdir()
         kept = {name: os.environ[name] for name in ("PATH", GC_VARIABLE) if name in os.environ}
-        yield home / "project", QUIET | {"HOME": str(home)} | kept
+        yield home / "project", QUIET | {"HOME": str(home), "AETHER_ORCHESTRA_TRUST": "1"} | kept
 
 
 def run_workload(name: str, workload: Workload) -> Figures | None:
