@@ -13,7 +13,6 @@ from aether_orchestra import (
     Command,
     Evidence,
     Job,
-    Succeeded,
     batch_result,
     fit_result,
     open_orchestra,
@@ -56,8 +55,10 @@ def servers(**named):
 
 
 def accused(outcome):
-    assert isinstance(outcome, Succeeded), outcome
-    return {claim.path: claim.why for claim in outcome.evidence.unsupported_claims}
+    found = {claim.path: claim.why for claim in outcome.evidence.unsupported_claims}
+    changes = {each.path for each in outcome.report.artifacts if each.relation == "modified"}
+    assert outcome.reason == ("unsupported_claim" if changes & found.keys() else "done"), outcome
+    return found
 
 
 def test_what_worked_is_recorded_and_what_failed_is_not(project, model):

@@ -253,7 +253,7 @@ async def test_endless_validation_ends_and_holds_up_no_sibling(project, model, s
 @pytest.mark.parametrize("name", ["llamacpp:scripted", "anthropic:x", "openai:x"])
 def test_providers_get_only_keywords_that_all_take(project, model, name):
     project.configure(agent(model=name))
-    model.script = turns(say("Prose."), report("done", data={"bugs": [], "Score": 1}))
+    model.script = turns(report("No data."), report("done", data={"bugs": [], "Score": 1}))
     assert run(project, Review).reason == "done"
     body = model.requests[1].body
     asked = {
@@ -313,4 +313,4 @@ def test_a_task_file_reaches_a_nested_child_and_the_terminal(project, model):
 
     model.script = script
     stdin = json.dumps({"tasks": [task | {"prompt": "Outer"}]})
-    assert '  data: {"count": 7}\n' in project.cli("run", "--tasks", "-", stdin=stdin).stdout
+    assert '  | data: {"count": 7}\n' in project.cli("run", "--tasks", "-", stdin=stdin).stdout

@@ -56,7 +56,7 @@ def test_no_claim_outweighs_the_check(project, model):
     assert item["report"]["summary"] == "All tests pass 2"
     assert len(model.requests) == runs(project) == 3
     shown = project.cli("show", result["batchId"]).stdout
-    assert "  check tests: failed with exit code 3\n    no file\n" in shown
+    assert "  check tests: failed with exit code 3\n  | no file\n" in shown
 
 
 @pytest.mark.parametrize(

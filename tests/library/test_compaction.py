@@ -189,3 +189,15 @@ def test_a_fallback_with_a_smaller_window_compacts_what_it_inherits(project, mod
     outcome = project.run()
     assert (outcome.reason, outcome.model) == ("done", "llamacpp:small")
     assert (reader.overflows, reader.summaries) == (0, 1)
+
+
+def test_a_loaded_skill_outlives_every_compaction(project, model, reader):
+    project.write("skills/style/SKILL.md", "---\ndescription: Style.\n---\nAlways use tabs.\n")
+    skills = {"skills": {"type": "in-memory", "args": ["--dir", "skills"]}}
+    worker = agent(tools={"allow": [READ[0], "skills__*"]}, contextWindow=WINDOW)
+    project.configure(worker, mcps=[CODING, {"type": "inline", "servers": skills}])
+    load = call("skills__get_skills", requests=[{"name": "style"}])
+    model.script = lambda seen: load if len(model.requests) == 1 else reader(seen)
+    assert (project.run().reason, reader.summaries > 1) == ("done", True)
+    working = [json.dumps(seen.body) for seen in model.requests[1:] if seen.tools]
+    assert {body.count("Always use tabs.") for body in working} == {1}

@@ -51,7 +51,7 @@ def test_an_invalid_report_is_asked_for_once_more(project, model, text, complain
     outcome = project.run()
     assert (outcome.reason, outcome.report.summary, outcome.warnings) == ("done", "Mended.", ())
     assert complaint in model.requests[1].last_user
-    assert not model.requests[1].may_call_tools
+    assert model.requests[1].may_call_tools == (not text.startswith("{"))
 
 
 def test_prose_that_stays_prose_becomes_the_summary(project, model):

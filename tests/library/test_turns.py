@@ -129,7 +129,7 @@ def test_turns_that_are_always_cut_end_the_child(child, model, reply):
 
 
 def test_a_whole_turn_forgives_the_cut_ones_before_it(project, model):
-    model.script = turns(*[calls(HALF)] * 3, LOOK, *[calls(HALF)] * 3, DONE)
+    model.script = turns(*[calls(HALF)] * 2, LOOK, *[calls(HALF)] * 3, DONE)
     assert project.run().reason == "done"
 
 
@@ -181,8 +181,8 @@ def test_an_unusual_stop_is_named_and_runs_nothing(child, model, stop, reason, r
 
 
 def test_calls_made_in_place_of_a_report_are_answered_and_not_run(child, model):
-    model.script = turns(say("It is in a.py."), WRITE)
-    assert (child.run().report.summary, written(child)) == ("It is in a.py.", [])
+    model.script = turns(say('{"in": "a.py"}'), WRITE)
+    assert (child.run().report.summary, written(child)) == ('{"in": "a.py"}', [])
 
 
 def test_a_call_that_time_cuts_short_gets_a_result_before_the_report(project, model):

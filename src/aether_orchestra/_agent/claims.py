@@ -1,7 +1,7 @@
 """Comparing a report's artifacts with what the child was seen to do.
 
 A claim is listed only if it is unsupported under every reading of its path. The cost is a few
-`stat` calls for each artifact, once, and no folder is ever listed.
+`stat` calls for each artifact and one read of each changed file. No folder is ever listed.
 """
 
 import math
@@ -16,8 +16,11 @@ from pathlib import Path
 
 from aether_orchestra._core.actions import Finding, Kind, name_of, with_folders
 from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import WorktreeError
 from aether_orchestra._core.messages import AssistantMessage, ToolMessage
 from aether_orchestra._core.outcomes import Artifact, Report, UnsupportedClaim
+from aether_orchestra._core.versions import Versions
+from aether_orchestra._git.status import WorkingTree, read_small
 
 MAX_CLAIMS = 1000
 _MAX_PATH_CHARS = 4096
@@ -25,25 +28,44 @@ _COARSE_SECONDS = 2  # FAT's clock, the coarsest
 _PLACE_IN_FILE = re.compile(r"[:#]| \(|\(\d|,? lines? \d")
 _MOVING = re.compile(r"\bmv\b|\bmov(e|ing)|renam", re.IGNORECASE)
 _WILDCARD = re.compile(r"[^/]*[*?{].*")
+_METADATA = re.compile(r"\b(?:ch(?:mod|own|grp)|touch|setfacl|xattr)\b[^;&|\n]*")
+_PUT_AWAY = re.compile(r"\bgit stash\b|\bgit commit\b.*\bgit (?:checkout|switch)\b", re.DOTALL)
+_REMOTE = re.compile(r"\b(?:ssh|scp|rsync|docker|podman|kubectl|gh|glab|curl|aws|gcloud|gsutil)\b")
+_LOCAL_TOOLS = ("coding__", "subagents__")
 
 _MISSING = "it does not exist"
 _UNREAD = "said to be read, but no tool call read it"
 _NO_TOOL = "said to be {}, but the child used no tool"
 _UNWRITTEN = "said to be modified, but no tool call changed it"
 _OLD = "said to be modified, but it has not changed since the child began"
+_UNTOUCHED = "said to be modified, but none of the child's commands or tool calls changed it"
+_UNDONE = "said to be modified, but that change has since been undone"
 
 
-def judge(report: Report, context: ChildContext, project: Path, prompts: Iterable[object]) -> None:
-    """Put the findings on a report in the action log. Files among `prompts` count as read."""
+async def judge(
+    report: Report,
+    context: ChildContext,
+    project: Path,
+    prompts: Iterable[object],
+    tree: WorkingTree | None,
+) -> list[UnsupportedClaim]:
+    """Put the findings on a report in the action log, and return the changes that did not happen.
+
+    Files among `prompts` count as read. `tree` is where the child's commands were watched.
+    """
     context.state.actions.record_findings(())
-    if report.artifacts:
-        known = _Claims(context, project, [each for each in prompts if isinstance(each, Path)])
-        claims = {(each.path, each.relation): each for each in report.artifacts[:MAX_CLAIMS]}
-        context.state.actions.record_findings(filter(None, map(known.finding, claims.values())))
-        if len(report.artifacts) > MAX_CLAIMS:
-            context.warn(
-                f"Only the first {MAX_CLAIMS:,} artifacts were compared with the evidence."
-            )
+    if not report.artifacts:
+        return []
+    if len(report.artifacts) > MAX_CLAIMS:
+        context.warn(f"Only the first {MAX_CLAIMS:,} artifacts were compared with the evidence.")
+    known = _Claims(context, project, [each for each in prompts if isinstance(each, Path)])
+    claims = {(each.path, each.relation): each for each in report.artifacts[:MAX_CLAIMS]}
+    found = {artifact: known.finding(artifact) for artifact in claims.values()}
+    if tree:
+        with suppress(WorktreeError):
+            found |= await known.ruled_out_in(tree)
+    context.state.actions.record_findings(filter(None, found.values()))
+    return [f.claim for a, f in found.items() if f and f.sure and a.relation == "modified"]
 
 
 class _Claims:
@@ -60,10 +82,12 @@ class _Claims:
         self._roots = dict.fromkeys(
             [self._directory, *(self._directory / name for name in self._names("root"))]
         )
-        self._changed = with_folders(map(_folded, self._names("changed")))
+        self._own = state.actions
+        self._open: dict[Artifact, list[Path]] = {}  # changes that only times or names support
+        self._changed = with_folders(map(_folded, self._names("changed", "maybe_changed")))
         self._seen = self._changed | with_folders(map(_folded, self._names("read")))
         self._shown = self._names("shown") | set(map(self._name, self._with_copies(prompts)))
-        times = (actions.time_of("may_change") for actions in self._logs)
+        times = (log.time_of(kind) for log in self._logs for kind in ("may_change", "ran"))
         self._since = min((at for at in times if at is not None), default=math.inf)
         self._may_read = self._since < math.inf or bool(self._names("may_read"))
         self._used = self._may_read or bool(self._names("used"))
@@ -78,6 +102,10 @@ class _Claims:
         names = tuple(dict.fromkeys(map(self._name, paths)))
         modified = artifact.relation == "modified"
         if not (self._changed if modified else self._seen).isdisjoint(map(_folded, names)):
+            if modified and self._is_undone(names):
+                return Finding(UnsupportedClaim(artifact.path, _UNDONE), (), sure=True)
+            return None
+        if modified and self._was_sent_elsewhere(spellings):
             return None
         sure, why = True, None
         if present := [path for path in paths if not _is_missing(path)]:
@@ -90,7 +118,72 @@ class _Claims:
             sure = not any(map(self._may_have_gone, paths))
             if sure or (modified and not any(name.startswith("/") for name in names)):
                 why = _MISSING
+        if modified and not (why and sure):
+            self._open[artifact] = list(map(_real, paths))
         return Finding(UnsupportedClaim(artifact.path, why), names, sure) if why else None
+
+    async def ruled_out_in(self, tree: WorkingTree) -> dict[Artifact, Finding]:
+        """Decide what `finding` left open, if all that the child's commands changed is known."""
+        if not self._open or not all(log.all_watched() for log in self._logs):
+            return {}
+        seen = await tree.seen_by_status({path for each in self._open.values() for path in each})
+        return {
+            artifact: Finding(
+                UnsupportedClaim(artifact.path, _UNTOUCHED if present else _MISSING), (), sure=True
+            )
+            for artifact, paths in self._open.items()
+            for present in [[path for path in paths if not _is_missing(path)]]
+            if seen.issuperset(present or paths) and not any(map(_is_folder, present))
+            if not any(map(self._may_not_show, paths))
+            # One command can make a file and delete it.
+            if present or not self._was_named(_spellings(artifact.path))
+        }
+
+    def _may_not_show(self, path: Path) -> bool:
+        """Whether its own commands may have changed a file in a way that its content hides."""
+        script = "\n".join(self._commands)
+        signs = (path.name, "*", " -R", "{}", "$")
+        metadata = (sign in part for part in _METADATA.findall(script) for sign in signs)
+        return any(metadata) or bool(_PUT_AWAY.search(script))
+
+    def _is_undone(self, names: Sequence[str]) -> bool:
+        versions = {n: self._own.versions.get(n) for n in names if _folded(n) in self._changed}
+        if any(self._may_not_show(Path(name)) for name in versions):
+            return False
+        others = {n for log in self._logs if log is not self._own for n in log.names("changed")}
+        unseen = not self._own.all_watched()  # Then it may have rewritten its own words.
+        with suppress(OSError):
+            return all(
+                each is not None
+                and name not in others
+                and (Versions(each.original) if unseen else each).is_undone_in(
+                    read_small(self._directory / name)
+                )
+                for name, each in versions.items()
+            )
+        return False
+
+    def _was_sent_elsewhere(self, spellings: list[str]) -> bool:
+        """A server or a command can change a file of the same name on another machine."""
+        return any(each in self._outgoing for each in spellings if each)
+
+    @cached_property
+    def _outgoing(self) -> str:
+        calls = (c for m in self._messages if isinstance(m, AssistantMessage) for c in m.calls)
+        worked = {
+            m.call_id
+            for m in self._messages
+            if isinstance(m, ToolMessage) and not m.result.is_error
+        }
+        sent = (
+            c.arguments for c in calls if c.id in worked and not c.name.startswith(_LOCAL_TOOLS)
+        )
+        external = self._names("may_change")
+        return "\n".join([*(sent if external else ()), *filter(_REMOTE.search, self._commands)])
+
+    @cached_property
+    def _commands(self) -> list[str]:
+        return [each.command for log in self._logs for each in log.commands()]
 
     def _why_unchanged(self, paths: list[Path]) -> str | None:
         if self._since == math.inf:
@@ -128,8 +221,7 @@ class _Claims:
 
     @cached_property
     def _moves(self) -> bool:
-        texts = (self._traffic, *(c.command for each in self._logs for c in each.commands()))
-        return any(map(_MOVING.search, texts))
+        return any(map(_MOVING.search, (self._traffic, *self._commands)))
 
     def _is_new(self, path: Path) -> bool:
         """By ctime, which, unlike mtime, no program can set back."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 import trio
 from attrs import evolve, frozen
 
+from aether_orchestra._agent.repeats import Stuck
 from aether_orchestra._agent.report_format import ReportFormat
 from aether_orchestra._agent.toolbox import Toolbox, refusal
 from aether_orchestra._core.context import ChildContext
@@ -16,6 +17,7 @@ from aether_orchestra._core.messages import (
     AssistantMessage,
     Json,
     Message,
+    ReportRequest,
     Request,
     ToolCall,
     ToolMessage,
@@ -24,7 +26,6 @@ from aether_orchestra._core.messages import (
 from aether_orchestra._core.outcomes import (
     Failed,
     FailureReason,
-    LimitReason,
     Stopped,
 )
 from aether_orchestra._core.protocols import Model
@@ -61,11 +62,16 @@ class Conversation:
                 await self._work()
             elif asked == "repair":
                 await self._repair()
+            elif asked == "stuck":
+                raise Stuck("Stopped after it kept making the same failing call")
             else:
                 raise LimitReached(asked, f"It had reached a limit ({asked}) when interrupted")
         except LimitReached as limit:
             await self._last_turn(limit.reason)
             return Stopped(limit.reason, str(limit))
+        except Stuck as stuck:
+            await self._last_turn("stuck")
+            return Failed("incomplete", str(stuck))
         except ModelError as error:
             return Failed(_REASONS.get(error.fault, "provider_error"), f"Agent error: {error}")
         return None
@@ -118,6 +124,7 @@ class Conversation:
                     for call in group:
                         nursery.start_soon(answer, call)
         await self.context.transcript.close_calls()
+        self.toolbox.repeats.end_turn()
 
     async def _answer_report_request(self, schema: Json | None) -> None:
         if isinstance(self._messages[-1], UserMessage):
@@ -131,7 +138,7 @@ class Conversation:
             if error.fault != "empty":
                 raise
 
-    async def _last_turn(self, reason: LimitReason) -> None:
+    async def _last_turn(self, reason: ReportRequest) -> None:
         """Have a child that hit a limit at work say what it still can of that work."""
         asked = report_request(self._messages)
         if asked == "repair" or not self.context.state.usage.turns:

@@ -97,6 +97,8 @@ class TypedReportFormat(ReportFormat):
 
         found = find_report(text)
         report = read_report(found)
+        if report.outcome != "done" and found.get("data") is None:
+            return report  # Unfinished work must not be made to invent data.
         if "data" not in found:
             raise BadReport("`data` is missing")
         if too_deep(found["data"]):

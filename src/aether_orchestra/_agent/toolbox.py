@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 
+from aether_orchestra._agent.repeats import Repeats
 from aether_orchestra._core.calls import parse_arguments
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import ToolError
@@ -42,6 +43,7 @@ class Toolbox:
     def __init__(self, tools: Iterable[ChildTool], context: ChildContext) -> None:
         self._tools = {tool.spec.name: tool for tool in tools}
         self._context = context
+        self.repeats = Repeats()
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
     def groups(self, calls: Iterable[ToolCall]) -> Iterator[list[ToolCall]]:
@@ -53,12 +55,16 @@ class Toolbox:
                 yield from ([call] for call in neighbours)
 
     def _may_overlap(self, call: ToolCall) -> bool:
+        return self._meant(call)[0] == SPAWN or self._only_reads(call)
+
+    def _only_reads(self, call: ToolCall) -> bool:
         name, _ = self._meant(call)
         tool = getattr(self._tools.get(call.name), "tools", self._tools).get(name)
-        return name == SPAWN or (tool is not None and tool.spec.hints.get("readOnly", False))
+        return tool is not None and tool.spec.hints.get("readOnly", False)
 
     async def answer(self, call: ToolCall) -> ToolResult:
-        secrets = self._context.state.secrets
+        secrets, actions = self._context.state.secrets, self._context.state.actions
+        earlier_commands = len(actions.commands())
         name, arguments = self._meant(call)
         self._context.emit(ToolStarted(name, call.id, arguments))
         try:
@@ -69,7 +75,9 @@ class Toolbox:
             else:
                 logger.debug("tool %r crashed: %s", call.name, secrets.traceback(error))
                 result = ToolResult(f"The tool failed: {error!r}", is_error=True)
-        result = secrets.hide(result)
+        failed = result.is_error or any(c.exit_code for c in actions.commands()[earlier_commands:])
+        changes = not self._only_reads(call)
+        result = self.repeats.record(call, secrets.hide(result), failed=failed, changes=changes)
         self._context.emit(ToolEnded(name, call.id, arguments, result.text, result.is_error))
         return result
 

@@ -1,6 +1,7 @@
 """Showing people a batch: progress on stderr, reports on stdout."""
 
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -11,12 +12,15 @@ from aether_orchestra._cli.options import is_screen, say
 from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.events import Event, Notice, TextDelta, ToolEnded, TurnStarted
 from aether_orchestra._core.messages import Json
-from aether_orchestra._util.text import one_line
+from aether_orchestra._util.text import one_line, printable
 
 _BAR_WIDTH = 20
 _MOST_LISTED = 5
 
-# `said` is the child's own account, and `seen` what the runtime saw.
+MARGIN = "| "
+
+# `said` is text that is not the runtime's, and `seen` what the runtime saw. Only `said` has several
+# lines, and each of them is shown behind a margin, so that none can pass for the runtime's.
 Tone: TypeAlias = Literal["said", "seen", "good", "warning", "bad"]
 
 
@@ -53,11 +57,24 @@ def show_result(result: Json) -> None:
     say(total_line(result))
 
 
-def child_text(item: Json, *, details: bool = False) -> str:
+def child_text(item: Json, *, details: bool = False, indented: int = 0) -> str:
     """One item of a batch result. `details` adds its id, model and usage."""
-    lines = [facts(item)] * details + [text for _, text in paragraphs(item)]
+    lines = [facts(item)] * details + [
+        quoted(text, indented + 2) if tone == "said" else text for tone, text in paragraphs(item)
+    ]
     body = indent("\n".join(lines), "  ")
-    return f"{item['taskId']} {item['agentName']}: {ending(item)}\n{body}\n"
+    return f"{item['taskId']} {one_line(item['agentName'])}: {ending(item)}\n{body}\n"
+
+
+def quoted(text: str, indented: int) -> str:
+    """Each line behind the margin. A screen's own wrapping would drop it, so they are cut."""
+    lines = printable(text).splitlines()
+    if is_screen(sys.stdout):
+        from rich.cells import chop_cells  # rich is slow to import
+
+        width = max(shutil.get_terminal_size().columns - indented - len(MARGIN), 8)
+        lines = [part for line in lines for part in chop_cells(line.expandtabs(), width) or [""]]
+    return "\n".join((MARGIN + line).rstrip() for line in lines)
 
 
 def ending(item: Json) -> str:
@@ -86,7 +103,7 @@ def local_time(moment: datetime) -> str:
 def paragraphs(item: Json) -> Iterator[tuple[Tone, str]]:
     """What there is to say of one item of a batch result."""
     if item["error"]:
-        yield "bad" if item["status"] == "error" else "warning", item["error"]
+        yield from _own("bad" if item["status"] == "error" else "warning", item["error"])
     yield from (("said", text) for text in _account(item))
     yield from (("seen", text) for text in _evidence(item["evidence"]))
     for claim in item["evidence"]["unsupportedClaims"]:
@@ -95,12 +112,21 @@ def paragraphs(item: Json) -> Iterator[tuple[Tone, str]]:
         if code := check["exitCode"]:
             yield "bad", f"check {check['name']}: failed with exit code {code}"
             if check["output"].strip():
-                yield "seen", indent(check["output"].rstrip(), "  ")
+                yield "said", check["output"].rstrip()
         else:
             yield "good", f"check {check['name']}: passed"
     if changes := item.get("changes"):
         yield from (("seen", text) for text in _changes(changes, item["childId"]))
-    yield from (("warning", f"warning: {warning}") for warning in item.get("warnings", ()))
+    for warning in item.get("warnings", ()):
+        yield from _own("warning", f"warning: {warning}")
+
+
+def _own(tone: Tone, text: str) -> Iterator[tuple[Tone, str]]:
+    """A message of the runtime's, whose further lines may quote a model or a program."""
+    first, *rest = text.splitlines() or [""]
+    yield tone, first
+    if rest:
+        yield "said", "\n".join(rest)
 
 
 def _account(item: Json) -> Iterator[str]:

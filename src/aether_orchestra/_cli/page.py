@@ -178,7 +178,9 @@ def _child(child: _PageChild, length: float, origin: datetime, opened: bool) -> 
         + f"</summary>\n<section><h2>{name}: {_text(ending(item))}</h2>\n"
         f'<p class="seen">{_text(facts(item))}</p>\n'
     )
-    yield from (f'<p class="text {tone}">{_text(text)}</p>\n' for tone, text in paragraphs(item))
+    for tone, text in paragraphs(item):
+        tag = "blockquote" if tone == "said" else "p"
+        yield f'<{tag} class="text {tone}">{_text(text)}</{tag}>\n'
     if transcript := [_part(part, origin) for part in parts(child.stored.entries)]:
         yield "<h3>Transcript</h3>\n"
         if child.stored.job.resume:

@@ -8,7 +8,7 @@ from textwrap import indent
 import click
 import trio
 
-from aether_orchestra._cli.display import child_text, local_time, total_line
+from aether_orchestra._cli.display import child_text, local_time, quoted, total_line
 from aether_orchestra._cli.options import command, json_option, say, say_json
 from aether_orchestra._cli.page import page
 from aether_orchestra._cli.transcript import parts
@@ -101,9 +101,9 @@ async def _show_child(
     journal: SqliteJournal, item: Json, batch_id: str | None, margin: str, transcripts: bool
 ) -> None:
     """A child, and beneath it those that it spawned in this batch, or in any."""
-    say(indent(child_text(item, details=True), margin))
+    say(indent(child_text(item, details=True, indented=len(margin)), margin))
     if transcripts:
-        for paragraph in _transcript(await journal.entries(item["childId"])):
+        for paragraph in _transcript(await journal.entries(item["childId"]), len(margin) + 2):
             say(indent(paragraph, margin + "  "))
         say("")
     for nested in await journal.spawned(item["childId"], batch_id):
@@ -112,8 +112,7 @@ async def _show_child(
             await _show_child(journal, inner, nested.id, margin + "    ", transcripts)
 
 
-def _transcript(entries: tuple[StoredEntry, ...]) -> Iterator[str]:
+def _transcript(entries: tuple[StoredEntry, ...], indented: int) -> Iterator[str]:
     for part in parts(entries):
         text = part.text + "".join(f"\n[{image.media_type}]" for image in part.images)
-        # Every line of the text is marked, so that none can pass for a heading.
-        yield f"{local_time(part.at)} {part.title}\n{indent(text.rstrip(), '| ', lambda _: True)}"
+        yield f"{local_time(part.at)} {part.title}\n{quoted(text.rstrip(), indented)}"

@@ -4,7 +4,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from aether_orchestra._cli.display import ending, paragraphs
+from aether_orchestra._cli.display import MARGIN, ending, paragraphs
 from aether_orchestra._core.messages import Json
 from aether_orchestra._util.text import one_line, printable
 
@@ -19,11 +19,12 @@ def show_children(items: list[Json]) -> None:
         colour = _STATUSES.get(item["status"], "yellow")
         lines = [Text.assemble((name, "bold"), " ", (one_line(ending(item)), f"bold {colour}"))]
         for tone, text in paragraphs(item):
-            for line in Text(printable(text), _TONES[tone]).wrap(
-                console, max(console.width - 2, 8)
-            ):
+            whole = Text("\n".join(printable(text).splitlines()), _TONES[tone])
+            for index, part in enumerate(whole.wrap(console, max(console.width - 4, 8))):
+                # What the runtime's own line wraps onto the next can hold a model's words too.
+                margin = MARGIN if tone == "said" else "  " * bool(index)
+                lines.append(line := Text.assemble("  ", (margin, "dim"), part))
                 line.rstrip()
-                lines.append(Text.assemble("  ", line))
         with console.capture() as captured:
             console.print(Text("\n").join(lines), soft_wrap=True)
         click.echo(captured.get())

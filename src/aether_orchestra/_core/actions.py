@@ -16,6 +16,7 @@ from attrs import define, field, frozen
 from aether_orchestra._core.messages import Message, ToolMessage
 from aether_orchestra._core.outcomes import Command, UnsupportedClaim
 from aether_orchestra._core.transcript import unanswered
+from aether_orchestra._core.versions import Versions
 from aether_orchestra._util.text import well_formed
 
 STOPPED = -1
@@ -32,6 +33,10 @@ Kind: TypeAlias = Literal[
     "shown",  # the file, or any under the folder, may have been seen
     "may_read",  # something ran that can read any file unseen
     "may_change",  # or change it too
+    "ran",  # a command, which can do the same unless it is watched
+    "watched",  # all that the command of this number changed in the repository is known
+    "maybe_changed",  # during a command of its own, but perhaps by someone else
+    "corrected",  # it has been sent back for a claim
     "isolated",  # its changes went to a worktree of its own
     "root",  # a folder that its tools take paths from
     "started",
@@ -60,10 +65,14 @@ class Finding(NamedTuple):
 
 @define
 class ActionLog:
-    """One child's actions in one batch. A follow-up has those of its past batches in `earlier`."""
+    """One child's actions in one batch. A follow-up has those of its past batches in `earlier`.
+
+    `versions` is not journalled: a child that is resumed starts without it.
+    """
 
     earlier: "ActionLog | None" = None
     findings: Sequence[Finding] = ()
+    versions: dict[str, Versions] = field(factory=dict)
     _facts: dict[Kind, dict[str, float]] = field(factory=dict)
     _commands: dict[int, Command] = field(factory=dict)
     _unsaved: list[Action] = field(factory=list)
@@ -99,12 +108,12 @@ class ActionLog:
         known = self._facts.get(kind, {}).get(name)
         if known is None or (at is not None and at < known):
             if at is None:
-                at = time.clock_gettime(_FILE_CLOCK) if kind in ("began", "may_change") else 0.0
+                at = file_time() if kind in ("began", "may_change", "ran") else 0.0
             self._add(Action(kind, name, at))
 
     def start(self, command: str) -> int:
         """Record a command that is about to run, and return its number, for `end`."""
-        self.note("may_change")
+        self.note("ran")
         if len(command) > MAX_COMMAND_CHARS:
             command = f"{command[: MAX_COMMAND_CHARS - 1]}…"
         self._add(Action("started", command, number=(number := len(self._commands))))
@@ -112,6 +121,22 @@ class ActionLog:
 
     def end(self, number: int, exit_code: int) -> None:
         self._add(Action("ended", number=number, exit_code=exit_code))
+
+    def change(self, name: str, versions: Versions | None) -> None:
+        """Record a change to a file. Only one that was seen from its start can be found undone."""
+        known = any(name in log.names("changed") for log in (self, self.earlier) if log)
+        first = self.versions.pop(name, None)
+        if versions and (first or not known):
+            self.versions[name] = first.then(versions) if first else versions
+        self.note("changed", name)
+
+    def forget_versions(self) -> None:
+        self.versions.clear()
+
+    def all_watched(self) -> bool:
+        """Whether each change that it can have made in the repository is in the log."""
+        watched = self._facts.get("watched", {})
+        return self.time_of("may_change") is None and len(watched) == len(self._commands)
 
     def names(self, kind: Kind) -> Iterable[str]:
         return self._facts.get(kind, ())
@@ -142,8 +167,8 @@ class ActionLog:
         """Have the next entry carry what the journal failed to take."""
         self._unsaved[:0] = unsaved
 
-    def commands(self) -> Iterable[Command]:
-        return self._commands.values()
+    def commands(self) -> Sequence[Command]:
+        return tuple(self._commands.values())
 
     def unsupported(self, exact: Sequence[str] | None) -> tuple[UnsupportedClaim, ...]:
         """`exact` are a worktree's changes: they clear claims, and decide those left open."""
@@ -165,6 +190,11 @@ class ActionLog:
         else:
             facts = self._facts.setdefault(action.kind, {})
             facts[action.name] = min(action.at, facts.get(action.name, action.at))
+
+
+def file_time() -> float:
+    """Now, on the clock that dates files."""
+    return time.clock_gettime(_FILE_CLOCK)
 
 
 def with_folders(names: Iterable[str]) -> set[str]:

@@ -9,7 +9,7 @@ from aether_orchestra._core.outcomes import LimitReason
 from aether_orchestra._util.text import well_formed
 
 Json: TypeAlias = dict[str, Any]
-ReportRequest: TypeAlias = Literal[LimitReason, "repair"]
+ReportRequest: TypeAlias = Literal[LimitReason, "stuck", "repair"]
 Stop: TypeAlias = Literal["end", "length", "pause"]
 
 

@@ -43,7 +43,8 @@ class Report:
     """A child's own account of its work.
 
     `data` fits the job's `output_schema`, and is an instance if that is a class. `data_json` is
-    the same as JSON text. Without a schema, both are None.
+    the same as JSON text. Without a schema, both are None. An `outcome` other than `done` fails
+    the child as `incomplete`.
     """
 
     summary: str
@@ -51,6 +52,7 @@ class Report:
     decisions: tuple[str, ...] = ()
     next_steps: tuple[str, ...] = ()
     details: str | None = None
+    outcome: Literal["done", "partial", "blocked"] = field(default="done", kw_only=True)
     data: Any = field(default=None, kw_only=True, eq=False)
     data_json: str | None = field(default=None, kw_only=True, repr=False)
 
@@ -175,6 +177,8 @@ FailureReason: TypeAlias = Literal[
     "quota",
     "refused",
     "no_report",
+    "incomplete",
+    "unsupported_claim",
     "check_failed",
     "internal",
 ]

@@ -81,6 +81,8 @@ def _report(report: Report | None) -> Json | None:
         "decisions": list(report.decisions),
         "nextSteps": list(report.next_steps),
     }
+    if report.outcome != "done":
+        data["outcome"] = report.outcome
     if report.details:
         data["details"] = report.details
     if report.data_json is not None:

@@ -57,7 +57,7 @@ KEYS: dict[type, dict[str, str | None]] = {
     Succeeded: _keys(_OUTCOME),
     Failed: _keys(f"{_OUTCOME} error"),
     Stopped: _keys(f"{_OUTCOME} error"),
-    Report: _keys("summary artifacts decisions next_steps details data_json", data=None),
+    Report: _keys("summary artifacts decisions next_steps details outcome data_json", data=None),
     Artifact: _keys("path relation note"),
     Usage: _keys("turns input_tokens cached_tokens output_tokens cost_usd seconds"),
     Check: _keys("name exit_code output"),

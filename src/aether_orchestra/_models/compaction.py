@@ -1,7 +1,8 @@
 """Keeping a long history within the model's context window.
 
 The transcript is never changed. The model is shown a view of it: the task word for word, a
-summary, and the latest turns. Between compactions the view only grows, as signatures need.
+summary, the skills that it has loaded, and the latest turns. Between compactions the view only
+grows, as signatures need.
 """
 
 from attrs import define, evolve, field, frozen
@@ -12,7 +13,14 @@ from aether_orchestra._core.events import Emit, Event, Notice, TextDelta
 from aether_orchestra._core.messages import Message, Request, Response, ToolMessage, UserMessage
 from aether_orchestra._core.protocols import Model
 from aether_orchestra._models.budget import SummaryRequest
-from aether_orchestra._models.shortening import clip, clip_results, log, split, unsigned
+from aether_orchestra._models.shortening import (
+    clip,
+    clip_results,
+    loaded_skills,
+    log,
+    split,
+    unsigned,
+)
 from aether_orchestra._models.sizes import TokenEstimator, preamble_size, size
 
 _FULL = 0.8
@@ -30,6 +38,7 @@ Write a summary of this log in plain text, in at most {words} words. The agent w
 place of the log. Keep what was done and found, files changed, decisions, later instructions, \
 and what is left to do. Give paths, names and numbers exactly."""
 _SUMMARY_LEAD = "Your earlier turns no longer fit the context window. This is their summary:\n\n"
+_SKILLS_LEAD = "\n\nThe skills that you loaded still apply:\n\n"
 # Providers insist on signed reasoning for calls made since the last user message.
 _CARRY_ON = UserMessage("Carry on with the task.")
 
@@ -41,6 +50,7 @@ class CompactedHistory:
     summary: str = ""
     kept: tuple[Message, ...] = ()
     covers: int = 1
+    skills: str = ""
 
     def turns(self, request: Request) -> tuple[Message, ...]:
         return self.kept + request.messages[self.covers :]
@@ -48,7 +58,8 @@ class CompactedHistory:
     def of(self, request: Request) -> Request:
         if self.covers == 1 and not (self.summary or self.kept):
             return request
-        summary = (UserMessage(_SUMMARY_LEAD + self.summary),) if self.summary else ()
+        skills = self.skills and _SKILLS_LEAD + self.skills
+        summary = (UserMessage(_SUMMARY_LEAD + self.summary + skills),) if self.summary else ()
         return evolve(request, messages=request.messages[:1] + summary + self.turns(request))
 
 
@@ -130,7 +141,9 @@ class Compacting:
             summary = await self._summarize(request, summary, turns[:start], room, emit)
         if signed[start:] != turns[start:] and isinstance(kept[-1], ToolMessage):
             kept += (_CARRY_ON,)
-        self.state.view = CompactedHistory(clip(summary, room // 4), kept, len(request.messages))
+        skills = loaded_skills(request.messages, kept, room // 3)
+        covers = len(request.messages)
+        self.state.view = CompactedHistory(clip(summary, room // 4), kept, covers, skills)
 
     async def _summarize(
         self, request: Request, earlier: str, turns: tuple[Message, ...], room: int, emit: Emit

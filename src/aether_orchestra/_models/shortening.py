@@ -15,6 +15,7 @@ from aether_orchestra._models.sizes import size
 
 _GAP = "\n[… left out to fit the context window …]\n"
 _LEAST_BYTES = 200
+_LOAD_SKILLS = "skills__get_skills"
 
 
 def clip(text: str, most: int) -> str:
@@ -61,6 +62,27 @@ def clip_results(messages: Sequence[Message], room: int) -> tuple[Message, ...]:
         return ToolMessage(message.call_id, ToolResult(text, result.is_error))
 
     return tuple(map(clipped, messages))
+
+
+def loaded_skills(messages: Sequence[Message], kept: Sequence[Message], room: int) -> str:
+    """The skills that `kept` does not hold whole. Those that do not fit `room` are only named."""
+    calls = (c for m in messages if isinstance(m, AssistantMessage) for c in m.calls)
+    asked = {call.id: call.arguments for call in calls if call.name == _LOAD_SKILLS}
+    loaded = {
+        m.result.text: m
+        for m in messages
+        if isinstance(m, ToolMessage) and m.call_id in asked and not m.result.is_error
+    }
+    parts: list[str] = []
+    for text, message in reversed(loaded.items()):
+        if message not in kept:
+            if size([message]) > room:
+                text = (
+                    f"[Too long to keep. To see it again: {_LOAD_SKILLS} {asked[message.call_id]}]"
+                )
+            room -= len(text.encode())
+            parts.insert(0, text)
+    return "\n\n".join(parts)
 
 
 def log(summary: str, messages: Sequence[Message], room: int) -> str:

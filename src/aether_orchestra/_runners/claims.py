@@ -1,20 +1,53 @@
 """Comparing a child's report with what it was seen to do."""
 
+from collections.abc import Sequence
+
 from aether_orchestra._agent.claims import judge
 from aether_orchestra._core.context import ChildContext
-from aether_orchestra._core.outcomes import Job, Outcome
+from aether_orchestra._core.messages import UserMessage
+from aether_orchestra._core.outcomes import Failed, Job, Outcome, Succeeded, UnsupportedClaim
 from aether_orchestra._runners.protocol import ChildRunner, Work, reviewed
 from aether_orchestra._runners.services import Services
 from aether_orchestra._settings.definitions import AgentDefinition
+from aether_orchestra._tools.changes import ChangeWatcher
+from aether_orchestra._util.text import one_line
+
+_MOST_LISTED = 20
+_CORRECTION = """\
+Your report lists changes that are not there:
+{claims}
+
+Make them now, or correct the report: list as modified only what is changed, and make "outcome" \
+"partial" or "blocked" if the task is not done. Then send your whole report again."""
 
 
 def with_claims(
     inner: ChildRunner, job: Job, agent: AgentDefinition, services: Services
 ) -> ChildRunner:
+    """A claim of a change that is not there goes back to the child once, and then fails it."""
+
     async def review(work: Work[Outcome], _: Job, context: ChildContext) -> Outcome:
-        outcome = await work()
-        if outcome.report is not None:
-            judge(outcome.report, context, services.settings.root, agent.prompts)
+        state, root = context.state, services.settings.root
+        watcher = services.tools.shared_in(context.directory, ChangeWatcher)
+        while (outcome := await work()).report is not None:
+            tree = watcher.tree_of(context.directory)
+            false = await judge(outcome.report, context, root, agent.prompts, tree)
+            if not (false and isinstance(outcome, Succeeded)):
+                break
+            if state.actions.names("corrected"):
+                paths = one_line(", ".join(claim.path for claim in false), 200)
+                error = f"The child kept claiming changes that are not there: {paths}"
+                return Failed("unsupported_claim", error, outcome.report)
+            state.record_report(outcome.report)
+            state.actions.note("corrected")  # It reaches the journal with the message.
+            await context.transcript.append(_correction(false))
         return outcome
 
     return reviewed(inner, review)
+
+
+def _correction(claims: Sequence[UnsupportedClaim]) -> UserMessage:
+    lines = [f"- {one_line(each.path)}: {each.why}" for each in claims[:_MOST_LISTED]]
+    if len(claims) > _MOST_LISTED:
+        lines.append(f"- and {len(claims) - _MOST_LISTED} more")
+    return UserMessage(_CORRECTION.format(claims="\n".join(lines)))

@@ -13,6 +13,7 @@ from aether_orchestra._runners.checks import with_checks
 from aether_orchestra._runners.claims import with_claims
 from aether_orchestra._runners.custom import custom_runner
 from aether_orchestra._runners.loop import loop_runner
+from aether_orchestra._runners.place import with_place
 from aether_orchestra._runners.protocol import ChildRunner, run_once
 from aether_orchestra._runners.report import with_report
 from aether_orchestra._runners.sandbox import with_sandbox
@@ -27,7 +28,13 @@ def runner_for(job: Job, agent: AgentDefinition, services: Services) -> ChildRun
     """A wrapper that the job does not need returns what it is given. Raises `SetupError`."""
     base = custom_runner(services.custom) if services.custom else loop_runner(agent, services)
     runner = with_report(base)
-    for wrap in (with_claims, with_checks, with_sandbox, with_worktree):  # innermost first
+    for wrap in (
+        with_place,
+        with_claims,
+        with_checks,
+        with_sandbox,
+        with_worktree,
+    ):  # innermost first
         runner = wrap(runner, job, agent, services)
     return runner
 
@@ -52,3 +59,5 @@ class AgentRunner:
             return Failed("unknown_agent", str(error))
         except SetupError as error:
             return Failed("setup_failed", str(error))
+        finally:
+            context.state.actions.forget_versions()

@@ -3,7 +3,7 @@
 import json
 import re
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from aether_orchestra._core.messages import Json
 from aether_orchestra._core.outcomes import Artifact, Report
@@ -13,10 +13,17 @@ REPORT_REQUEST = """\
 When you have finished, reply with only this JSON object and call no tool:
 {"summary": "what you found or did, with the answer itself", \
 "artifacts": [{"path": "a file", "relation": "read, modified or discovered", "note": "why"}], \
-"decisions": ["..."], "nextSteps": ["..."]}
-Lists may be empty. Longer findings can go in a "details" string. Say plainly what is not done."""
+"decisions": ["..."], "nextSteps": ["..."], "outcome": "done"}
+Lists may be empty. Longer findings can go in a "details" string. If part of the task is not done, \
+say which, and make "outcome" "partial", or "blocked" if something stopped you."""
 
 _RELATIONS = ("read", "modified", "discovered")
+# Each with the words that models write in its place.
+_OUTCOMES: dict[Literal["done", "partial", "blocked"], tuple[str, ...]] = {
+    "done": ("success", "succeeded", "complete", "completed", "finished", "ok", ""),
+    "partial": ("incomplete", "unfinished", "partial_success"),
+    "blocked": ("failed", "failure", "error"),
+}
 _STRING = {"type": "string"}
 
 
@@ -37,6 +44,7 @@ REPORT_SCHEMA = _object(
     },
     decisions={"type": "array", "items": _STRING},
     nextSteps={"type": "array", "items": _STRING},
+    outcome=_STRING | {"enum": [*_OUTCOMES]},
 )
 
 # A report starts the text, a line or a fence. One quoted in mid-sentence is only prose.
@@ -86,7 +94,16 @@ def read_report(data: Json) -> Report:
         tuple(_text(item, "decisions[]") for item in _list(data, "decisions")),
         tuple(_text(item, "nextSteps[]") for item in _list(data, steps)),
         details and well_formed(details),
+        outcome=_outcome(data.get("outcome")),
     )
+
+
+def _outcome(value: object) -> Literal["done", "partial", "blocked"]:
+    word = "" if value is None else str(value).strip().lower()
+    for outcome, others in _OUTCOMES.items():
+        if word == outcome or word in others:
+            return outcome
+    raise BadReport(f"`outcome` must be one of {', '.join(_OUTCOMES)}")
 
 
 def _artifact(data: object) -> Artifact:

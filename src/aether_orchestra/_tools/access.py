@@ -6,12 +6,11 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from aether_orchestra._core.context import ChildContext
-from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
 from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._rules import ChildRules, Refused
 from aether_orchestra._settings.variables import expand_tilde
-from aether_orchestra._tools.asking import ask, form, quoted, visible
+from aether_orchestra._tools.asking import approve, quoted, visible
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 
 _NO_RULES = ChildRules()
@@ -66,9 +65,4 @@ async def _approve(refusal: Refused, name: str, arguments: Json, context: ChildC
     )
     message = f"Allow it to {visible(refusal.what)}? It calls {name} with:\n\n{quoted(call)}"
     need = f"By the rule {refusal.rule.origin}, you need a person's approval to {refusal.what}"
-    answer = await ask(context, message, form(["allow", "deny"]), need=need)
-    if answer.data.get("decision") != "allow":
-        raise ToolError(
-            f"{need}, and did not get it. Nothing was done. Do not try another way to do it; "
-            "say so in your report."
-        )
+    await approve(context, message, action=refusal.what, need=need)

@@ -7,6 +7,7 @@ from aether_orchestra._core.errors import ToolError, Unanswered
 from aether_orchestra._core.messages import Json
 from aether_orchestra._core.questions import Answer
 from aether_orchestra._schema.forms import form_fields
+from aether_orchestra._util.text import one_line
 
 CONSULTS = {"readOnly": False, "destructive": False, "idempotent": False, "openWorld": True}
 MAX_QUESTION_CHARS = 200_000
@@ -50,6 +51,25 @@ async def ask(context: ChildContext, message: str, schema: Json, *, need: str) -
         why = f"asking failed with {error!r}"
         context.warn(f"A question went unanswered: {why}")
     raise ToolError(f"{need}, but {why}. Nothing was done; say so in your report.")
+
+
+async def approve(context: ChildContext, message: str, *, action: str, need: str) -> None:
+    """Return if a person allows the `action`. A refusal is a `ToolError`, and is in the result."""
+    why = "nobody approved it"
+    try:
+        answer = await ask(context, message, form(["allow", "deny"]), need=need)
+        if answer.data.get("decision") != "allow":
+            how = "dismissed the question" if answer.action == "cancel" else "said no"
+            why = f"the person {how}"
+            raise ToolError(
+                f"{need}, and {why}. Nothing was done. Do not try another way to do it; say so "
+                "in your report."
+            )
+    except ToolError:
+        context.warn(
+            f"It was not allowed to {one_line(action, 200)}: permission was asked, and {why}"
+        )
+        raise
 
 
 def _checked(answer: Answer, schema: Json) -> Answer:

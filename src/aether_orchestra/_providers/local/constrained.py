@@ -35,6 +35,7 @@ MAX_RESULT_BYTES = 12_000  # about half of the context
 _MAX_TOKENS = 700
 _PATH_NAME = re.compile("path|file", re.IGNORECASE)
 _NAMED_PATH = re.compile(r'["`]([^"`\n]{1,200})["`]|(?<![\w./-])([\w./-]+[./][\w-]+)')
+_ENVIRONMENT = re.compile(r"\n\n<environment>\n.*?\n</environment>", re.DOTALL)
 _ANSWER = "Reply in JSON, with the answer as one sentence in summary."
 # Without an example it often gives the question back as its summary.
 _REPORT_EXAMPLE: tuple[Message, ...] = (
@@ -112,9 +113,9 @@ def _arguments(call: ToolCall) -> Json:
 
 
 def _task(request: Request) -> str:
-    """The prompt, less the description of the report: the schema says it better."""
+    """The prompt, less its environment, which distracts, and what the report's schema says."""
     first = next(message for message in request.messages if isinstance(message, UserMessage))
-    return first.text.rsplit(REPORT_REQUEST, 1)[0].strip()
+    return _ENVIRONMENT.sub("", first.text.rsplit(REPORT_REQUEST, 1)[0]).strip()
 
 
 def _call_text(tool: str, arguments: Json) -> str:
@@ -227,5 +228,6 @@ def _report_schema(request: Request, steps: Sequence[_Step]) -> Json:
             # Given room here, it only repeats the summary or copies lines of the tool's result.
             "decisions": {"const": []},
             "nextSteps": {"const": []},
+            "outcome": {"const": "done"},  # It cannot judge its own work.
         }
     )

@@ -187,7 +187,7 @@ class RemoteChild:
 
     def _may_have_written(self) -> bool:
         actions = self.context.state.actions
-        return any(actions.names(kind) for kind in ("changed", "may_change", "spawned"))
+        return any(actions.names(kind) for kind in ("changed", "may_change", "ran", "spawned"))
 
     def _send_progress(self, messages: tuple[Message, ...], files: m.Files | None) -> None:
         state = self.context.state

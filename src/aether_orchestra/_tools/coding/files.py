@@ -140,10 +140,8 @@ class FileTools:
 
         async with self._lock(path):
             known = self._seen[path].up_to if path in self._seen else 0
-            with explained(file_path):
-                message = await disk.run_sized(len(new) + known, write)
-        self._workspace.note("changed", path)
-        return message
+            with explained(file_path), self._workspace.changing(path):
+                return await disk.run_sized(len(new) + known, write)
 
     @tool(CHANGES, adapt=nest_edit)
     async def edit_file(
@@ -183,13 +181,11 @@ class FileTools:
             return message
 
         async with self._lock(path):
-            with explained(file_path):
+            with explained(file_path), self._workspace.changing(path):
                 if (size := disk.file_size(path, file_path)) > MAX_FILE_BYTES:
                     limit = MAX_FILE_BYTES // 2**20
                     raise ToolError(f"{file_path} is over {limit} MB, too large for edit_file.")
-                result = await disk.run_sized(size, edit)
-        self._workspace.note("changed", path)
-        return result
+                return await disk.run_sized(size, edit)
 
     def _seen_of(self, path: Path, given: str) -> Seen:
         if path not in self._seen:

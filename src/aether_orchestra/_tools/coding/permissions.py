@@ -9,7 +9,7 @@ from attrs import frozen
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import ToolError
-from aether_orchestra._tools.asking import ask, form, quoted, visible
+from aether_orchestra._tools.asking import approve, quoted, visible
 from aether_orchestra._tools.coding.edits import Edit
 from aether_orchestra._tools.coding.workspace import real
 from aether_orchestra._util.text import one_line
@@ -38,7 +38,8 @@ class Permissions:
 
     async def approve_command(self, context: ChildContext, command: str, directory: Path) -> None:
         if self.mode == "always-ask" or (self.mode == "auto" and _RISKY.search(command)):
-            await self._approve(context, f"run a command in {directory}", quoted(command))
+            action, brief = f"run a command in {directory}", f"run `{one_line(command, 120)}`"
+            await self._approve(context, action, quoted(command), brief=brief)
 
     async def approve_write(self, context: ChildContext, path: Path, content: str) -> None:
         if self.mode == "always-ask":
@@ -55,7 +56,12 @@ class Permissions:
             await self._approve(context, action, quoted(change) if change else "")
 
     async def _approve(
-        self, context: ChildContext, action: str, detail: str, path: Path | None = None
+        self,
+        context: ChildContext,
+        action: str,
+        detail: str,
+        path: Path | None = None,
+        brief: str = "",
     ) -> None:
         shown = visible(action).replace("\n", "\\n")
         message = f"Allow it to {shown}?"
@@ -65,12 +71,6 @@ class Permissions:
             message += f"\n\n{detail}" + (f"\n\n({lines} lines above)" if lines > 10 else "")
         action = one_line(action, 400)
         need = f"Under --permission-mode {self.mode} you need a person's approval to {action}"
-        answer = await ask(context, message, form(["allow", "deny"]), need=need)
-        if answer.data.get("decision") != "allow":
-            how = "dismissed the question" if answer.action == "cancel" else "said no"
-            raise ToolError(
-                f"{need}, and the person {how}. Nothing was done. Do not try another way to do "
-                "it; say so in your report."
-            )
+        await approve(context, message, action=brief or action, need=need)
         if path is not None and real(path) != path:
             raise ToolError(f"{path} became a link while the person was asked. Nothing was done.")

@@ -118,16 +118,17 @@ class Shell:
         number = state.actions.start(state.secrets.hide(command))
         try:
             await context.transcript.mark()  # so that no kill leaves it off the record
-            ended = await run_command(
-                sandbox.command(argv, self._workspace.root) if sandbox else argv,
-                cwd=self._workspace.root,
-                env=self._workspace.environ,
-                timeout=timeout_ms / 1000 if timeout_ms else math.inf,
-                merge_stderr=True,
-                output=output,
-                interrupt=interrupt,
-                watch_leftovers=True,
-            )
+            async with self._workspace.watcher.command(context, number, command):
+                ended = await run_command(
+                    sandbox.command(argv, self._workspace.root) if sandbox else argv,
+                    cwd=self._workspace.root,
+                    env=self._workspace.environ,
+                    timeout=timeout_ms / 1000 if timeout_ms else math.inf,
+                    merge_stderr=True,
+                    output=output,
+                    interrupt=interrupt,
+                    watch_leftovers=True,
+                )
             exit_code = _ending(ended)["exitCode"]
         except OSError as error:
             exit_code = 127

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from aether_orchestra._core.context import Confinement
 from aether_orchestra._core.errors import SetupError, ToolError
 from aether_orchestra._rules import ChildRules
 from aether_orchestra._settings.state import state_directory
+from aether_orchestra._tools.changes import ChangeWatcher
 from aether_orchestra._tools.coding.nearest import difference, folded, nearest_names
 from aether_orchestra._tools.flags import relocate
 from aether_orchestra._tools.saved_output import SavedOutput
@@ -141,6 +142,14 @@ class Workspace:
         if folded(near[0]) == folded(wanted):
             return f" Did you mean {near[0]}? It has {difference(near[0], wanted, 'yours')}."
         return f" Did you mean {' or '.join(near)}?"
+
+    @property
+    def watcher(self) -> ChangeWatcher:
+        return self.environment.shared_in(self.root, ChangeWatcher)
+
+    def changing(self, path: Path) -> AbstractContextManager[None]:
+        """Around a change to a resolved path, which it puts in the child's evidence."""
+        return self.watcher.file(self.actions, name_of(path, self._real_directory), path)
 
     def note(self, kind: Kind, *paths: Path) -> None:
         """Put resolved paths in the child's evidence."""
