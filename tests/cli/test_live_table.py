@@ -71,7 +71,7 @@ def test_the_table_follows_a_tree_and_two_ctrl_cs_lose_and_leak_nothing(project,
         assert window.finish() == 130
     wait_until_gone(*pids)
     shown = window.all_text
-    assert re.search(r"task_0 worker: success\s+\[red\]x\[/\] :smile:", shown)
+    assert re.search(r"task_0 worker: success\s+\| \[red\]x\[/\] :smile:", shown)
     assert "task_1 worker: cancelled" in shown
     assert "1 of 3 succeeded" in shown
     assert "Traceback" not in shown

@@ -51,7 +51,7 @@ def _whereabouts(directory: Path, project: Path) -> Iterator[str]:
     yield f"Platform: {system} {platform.machine()}. Date: {datetime.now().astimezone():%Y-%m-%d}."
     if (top := top_of(directory)) is None:
         yield "It is not in a git repository."
-    elif directory != project and (top / ".git").is_file():
+    elif top != top_of(project):
         yield (
             "It is a git worktree, a separate copy of the project. Your changes are saved when "
             "you finish, with no need to commit."
