@@ -107,7 +107,7 @@ def test_a_question_takes_the_tables_place_and_resume_has_a_table_too(project, m
         window.process.terminate()
         assert window.finish() == 130
     batch_id = re.search(r"resume (\w+)", window.text)[1]
-    model.script = turns(report("Late.", artifacts=[{"path": "none.py", "relation": "modified"}]))
+    model.script = turns(report("Late.", artifacts=[{"path": "none.py", "relation": "read"}]))
     with open_window([CLI, "resume", batch_id], project.root) as window:
         assert window.finish() == 0
     assert re.search(r"0 worker +done +UNSUPPORTED: Late\. +2 +30 ", window.text)
