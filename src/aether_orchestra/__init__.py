@@ -69,7 +69,7 @@ _LAZY = {
     "batch_result": "_delegation.result",
     "SpawnTool": "_delegation.tool",
     "Applied": "_git.applying",
-    "BatchSummary": "_journal.reading",
+    "BatchSummary": "_journal.summaries",
     "open_batch": "_open_batch",
     "list_batches": "_orchestra.history",
     "prune_batches": "_orchestra.history",
@@ -94,7 +94,7 @@ if TYPE_CHECKING:
     from aether_orchestra._delegation.result import batch_result
     from aether_orchestra._delegation.tool import SpawnTool
     from aether_orchestra._git.applying import Applied
-    from aether_orchestra._journal.reading import BatchSummary
+    from aether_orchestra._journal.summaries import BatchSummary
     from aether_orchestra._open_batch import open_batch
     from aether_orchestra._orchestra.history import list_batches, prune_batches
     from aether_orchestra._orchestra.orchestra import Orchestra, open_orchestra

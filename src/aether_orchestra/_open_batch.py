@@ -13,6 +13,7 @@ from aether_orchestra._core.batch_run import open_run
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.environment import BatchEnvironment
 from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.graph import each_from
 from aether_orchestra._core.journal import BatchOptions, NoJournal
 from aether_orchestra._core.limits import DEFAULT_LIMITS, Limits
 from aether_orchestra._core.outcomes import Failed, Job, Outcome
@@ -23,7 +24,7 @@ from aether_orchestra._runners.protocol import ChildRunner, run_once
 from aether_orchestra._runners.report import with_report
 from aether_orchestra._util.groups import unwrapped
 
-_NEED_A_PROJECT = ("check", "sandbox", "isolation", "resume")
+_NEED_A_PROJECT = ("check", "sandbox", "isolation", "resume", "start_from")
 
 
 @asynccontextmanager
@@ -65,4 +66,5 @@ async def _run(runner: ChildRunner, job: Job, context: ChildContext) -> Outcome:
 
 def _refusal(job: Job) -> str | None:
     name = next((name for name in _NEED_A_PROJECT if getattr(job, name)), None)
+    name = name or (each_from(job, "glob") and "glob")
     return name and f"`{name}` needs a project; use open_orchestra(runner=...)"

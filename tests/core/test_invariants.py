@@ -1,3 +1,4 @@
+import re
 import sys
 from functools import wraps
 from pathlib import Path
@@ -7,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aether_orchestra
-from support import schedules, trees
+from support import graphs, schedules, trees
 from support.schedules import load_core, moments
 
-INVARIANTS = [*schedules.INVARIANTS, *trees.INVARIANTS]
+INVARIANTS = [*schedules.INVARIANTS, *trees.INVARIANTS, *graphs.INVARIANTS]
 
 
 def hold(invariant, core, **options):
@@ -31,7 +32,7 @@ def test_invariant_holds_under_any_schedule(invariant):
 PLANTED_BUGS = {
     "outcomes in order of finishing": (
         schedules.one_outcome_per_job_in_input_order,
-        "return [slot.outcome for slot in self.slots if slot.outcome is not None]",
+        "return [slot.result() for slot in self.slots]",
         "return sorted((s.outcome for s in self.slots), key=lambda o: o.usage.seconds)",
     ),
     "a crash cancels the batch": (
@@ -46,8 +47,8 @@ PLANTED_BUGS = {
     ),
     "a cancelled batch still starts children": (
         schedules.cancel_keeps_results_and_starts_nothing,
-        "await trio.lowlevel.checkpoint_if_cancelled()\n                self.batch.start",
-        "self.batch.start",
+        "await trio.lowlevel.checkpoint_if_cancelled()\n        if lost",
+        "if lost",
     ),
     "the caller's cancellation is swallowed": (
         schedules.cancelling_the_caller_propagates,
@@ -63,6 +64,41 @@ PLANTED_BUGS = {
         schedules.each_child_ends_once_however_slow_the_watcher,
         "if essential or watcher",
         "if watcher",
+    ),
+    "cancelling one child cancels all": (
+        schedules.cancelling_one_child_changes_no_other,
+        "scope = self.scope if child_id is None else self.slot(child_id).scope",
+        "scope = self.scope",
+    ),
+    "a reload doubles the permits": (
+        schedules.the_cap_holds_across_a_reload,
+        "old.shared if same else self.shared",
+        "self.shared",
+    ),
+    "a task waits for its first input alone": (
+        graphs.each_task_has_one_outcome_and_none_starts_early,
+        "await _wait_for(slot, needed)",
+        "await _wait_for(slot, needed := needed[:1])",
+    ),
+    "a retry repeats a success whose inputs stand": (
+        graphs.retries_finish_all_and_repeat_no_success,
+        "if slot.previous and slot.child.inputs == inputs.fingerprint:",
+        "if False:",
+    ),
+    "a resumed parent spawns afresh": (
+        graphs.retries_finish_all_and_repeat_no_success,
+        "if find and resumed else None",
+        "if False else None",
+    ),
+    "a retry forgets what earlier attempts cost": (
+        graphs.retries_finish_all_and_repeat_no_success,
+        "self.children + self.items + self.earlier_attempts",
+        "self.children + self.items",
+    ),
+    "closing cancels for good": (
+        graphs.closing_interrupts_and_cancelling_cancels,
+        "self._interrupted = not self.cancelled",
+        "pass",
     ),
     "a nested batch has permits of its own": (
         trees.steps_stay_under_the_cap_and_every_tree_finishes,
@@ -110,12 +146,13 @@ class Caught(BaseException):
 def test_invariant_catches_a_planted_bug(bug, tmp_path, monkeypatch):
     invariant, right, wrong = PLANTED_BUGS[bug]
     package = f"planted_{list(PLANTED_BUGS).index(bug)}"
-    (tmp_path / package).mkdir()
     planted = 0
-    for path in Path(aether_orchestra.__file__).with_name("_core").glob("*.py"):
-        source = path.read_text().replace("aether_orchestra._core", package)
-        planted += source.count(right)
-        (tmp_path / package / path.name).write_text(source.replace(right, wrong))
+    for folder in ("_core", "_journal"):
+        (tmp_path / package / folder).mkdir(parents=True)
+        for path in Path(aether_orchestra.__file__).with_name(folder).glob("*.py"):
+            source = re.sub(r"aether_orchestra(?=\._(core|journal))", package, path.read_text())
+            planted += source.count(right)
+            (tmp_path / package / folder / path.name).write_text(source.replace(right, wrong))
     assert planted == 1
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
 

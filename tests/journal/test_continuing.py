@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 import trio
 
-from aether_orchestra import Job, Limits, UsageError, open_orchestra
+from aether_orchestra import ChildEnded, Job, Limits, UsageError, open_orchestra
 from support.model_server import call, hang, report, turns
 from support.project import CODING, agent
 from support.waiting import until
@@ -169,3 +169,34 @@ async def test_a_parent_is_not_idle_while_its_children_work(project, model):
         await until(lambda: len(model.requests) == 3)
         [parent] = batch.snapshot()
         assert parent.idle_seconds < trio.current_time() - before_its_step
+
+
+@pytest.mark.parametrize("ending", ["closed", "cancelled"])
+async def test_a_whole_tree_goes_on_and_the_parent_gets_its_reports(project, model, ending):
+    project.configure(mcps=NESTING)
+    slow = turns(call("coding__bash", command="echo slow >> log"), hang())
+
+    def script(seen):
+        if (job := seen.prompt.split()[0]) == "quick":
+            return turns(call("coding__bash", command="echo quick >> log"), report("Q."))(seen)
+        if job == "slow":
+            return slow(seen)
+        return report(seen.results[0]) if seen.turn else spawn("quick", "slow")
+
+    model.script = script
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        batch = await orchestra.start([JOB])
+        async with batch.watch() as events:
+            while not isinstance(await anext(events), ChildEnded):
+                pass
+        await until(lambda: len(model.requests) == 5)
+        if ending == "cancelled":
+            batch.cancel()
+    slow = turns(report("S."))
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        go_on = orchestra.resume if ending == "closed" else orchestra.retry
+        [parent] = await (await go_on(batch.id)).wait()
+    assert sorted((project.root / "log").read_text().split()) == ["quick", "slow"]
+    assert "Q." in parent.report.summary
+    assert "S." in parent.report.summary
+    assert (len(model.requests), parent.usage.turns) == (7, 6)

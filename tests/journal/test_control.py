@@ -1,9 +1,8 @@
 import threading
 
 import pytest
-import trio
 
-from aether_orchestra import Job, Limits, Running, UsageError, open_orchestra
+from aether_orchestra import Job, Limits, UsageError, open_orchestra
 from support.histories import assert_paired
 from support.model_server import call, hang, report, turns
 from support.project import agent
@@ -127,30 +126,6 @@ async def test_closing_interrupts_and_resuming_keeps_to_the_budget(project, mode
     assert (stopped.reason, stopped.usage.input_tokens) == ("interrupted", 4000)
     assert outcome.reason == "budget"
     assert outcome.usage.input_tokens + outcome.usage.output_tokens + 4000 + lost <= 60_000
-
-
-async def test_another_owners_batch_can_be_followed_but_not_controlled(project, model):
-    gate = threading.Event()
-    model.script = turns(LIST, report("done").when(gate))
-    async with (
-        open_orchestra(project.root, journal=True) as owner,
-        open_orchestra(project.root, journal=True) as other,
-    ):
-        batch = await owner.start([JOB])
-        await until(lambda: len(model.requests) == 2)
-        copy = await other.batch(batch.id)
-        [child] = copy.snapshot()
-        assert isinstance(child, Running)
-        assert child.usage.turns == 1
-        with pytest.raises(UsageError, match="another process"):
-            copy.cancel()
-        with pytest.raises(UsageError, match="another process"):
-            await other.message(child.child_id, "Stop.")
-        with pytest.raises(UsageError, match="still running"):
-            await other.resume(batch.id)
-        gate.set()
-        with trio.fail_after(60):
-            assert await copy.wait() == await batch.wait()
 
 
 async def test_work_is_continued_only_in_its_own_project(project, model, tmp_path):

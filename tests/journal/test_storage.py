@@ -23,6 +23,7 @@ from aether_orchestra import (
     prune_batches,
 )
 from aether_orchestra._journal import schema
+from aether_orchestra._journal.files import JournalPaths
 from support.model_server import call, hang, report, turns
 from support.project import agent
 from support.waiting import until
@@ -33,7 +34,7 @@ LIST = call("coding__list_files")
 
 @pytest.fixture
 def path(project, tmp_path):
-    return tmp_path / "state" / "journal.db"
+    return JournalPaths.in_state(tmp_path / "state", project.root).own
 
 
 def sql(path, statement, *values):
@@ -42,7 +43,7 @@ def sql(path, statement, *values):
 
 
 def size(path):
-    return sum(file.stat().st_size for file in path.parent.glob("journal.db*") if file.is_file())
+    return sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*") if file.is_file())
 
 
 async def finish(project, *jobs):
@@ -62,7 +63,7 @@ async def test_every_file_and_folder_is_private_and_holds_no_key(project, model,
     try:
         async with open_orchestra(project.root, journal=True) as orchestra:
             await orchestra.run([Job("worker", f"Use {key}."), Job(key, "Go.")], context=key)
-            found = [path.parent, *path.parent.rglob("*")]
+            found = [path.parents[1], *path.parents[1].rglob("*")]
             modes = {str(each): stat.filemode(each.stat().st_mode) for each in found}
             # By another process: closing the database's file here would drop SQLite's locks.
             files = [each for each in found if each.is_file()]
@@ -114,7 +115,7 @@ async def test_a_file_that_cannot_be_used_is_explained_and_untouched(
         lambda: list_batches(project.root),
         lambda: prune_batches(project.root, older_than=timedelta(0)),
     ):
-        with pytest.raises(JournalError, match=f"journal.db.*{why}"):
+        with pytest.raises(JournalError, match=f"{path.name}.*{why}"):
             await attempt()
     assert path.read_bytes() == before
     assert len(model.requests) == 1
@@ -186,7 +187,7 @@ async def test_a_process_that_outlives_a_full_disk_resumes_its_own_work(project,
     assert outcome.report.summary == "Fine."
 
 
-def test_a_disk_that_fills_loses_nothing_and_the_work_resumes(project, model):
+def test_a_disk_that_fills_loses_nothing_and_the_work_resumes(project, model, path):
     def script(seen):
         if seen.prompt.startswith("quick") or seen.turn == 12:
             return report("Fine.")
@@ -204,7 +205,7 @@ def test_a_disk_that_fills_loses_nothing_and_the_work_resumes(project, model):
     result = json.loads(full.stdout)
     quick, long = result["results"]
     assert (full.returncode, quick["reason"], long["reason"]) == (1, "done", "interrupted")
-    assert "journal.db" in long["error"]
+    assert path.name in long["error"]
     assert "room" in long["error"]
     assert f"aether-orchestra resume {result['batchId']}" in full.stderr
 
@@ -341,3 +342,21 @@ async def test_resuming_a_cancelled_batch_changes_nothing(project, model):
         assert await (await orchestra.resume(batch.id)).wait() == outcomes
         after = await orchestra.batch(batch.id)
     assert (after.cancelled, after.ended_at) == (True, before.ended_at)
+
+
+async def test_a_context_is_stored_once_and_comes_back_whole(project, model, path):
+    project.orchestra_json(models={"llamacpp:scripted": {"contextWindow": 10**7}})
+    context = "Shared. " * 25_000
+    model.script = turns(hang())
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        batch = await orchestra.start([JOB] * 20, context=context)
+        await until(lambda: len(model.requests) == 20)
+    assert size(path) < 2 * len(context)
+    model.script = turns(report("Fine."))
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        first, second, *_ = await (await orchestra.resume(batch.id)).wait()
+        a, b = [(await orchestra.transcript(each.child_id))[0] for each in (first, second)]
+    assert model.requests[-1].history == model.requests[0].history
+    assert a.shared is b.shared
+    await prune_batches(project.root, older_than=timedelta(0))
+    assert size(path) < len(context) / 2

@@ -34,6 +34,7 @@ from aether_orchestra import (
 from aether_orchestra._core.actions import Action
 from aether_orchestra._core.journal import BatchOptions, ChildProgress
 from aether_orchestra._journal import open_journal
+from aether_orchestra._journal.files import JournalPaths
 
 STORED = Path(__file__).with_name("data") / "version-1-every-field.db"
 BATCH, FOLLOW_UP = "b" * 32, "f" * 32
@@ -133,7 +134,7 @@ async def test_an_interrupted_childs_evidence(project, journal):
 
 
 async def test_what_only_a_resume_reads(project, journal):
-    async with open_journal(journal, project.root) as store:
+    async with open_journal(JournalPaths(Path(journal)), project.root) as store:
         stored = await store.batch(BATCH, whole=True)
 
     limits = Limits(

@@ -72,7 +72,7 @@ def test_only_its_directory_is_writable(project, works, outside, tmp_path, sandb
         "echo more >> conf/prompt.md",
         "mv conf moved",
         "mv .git moved.git",
-        'head -c1 "$AETHER_ORCHESTRA_STATE/journal.db"',
+        'head -c1 "$AETHER_ORCHESTRA_STATE"/journals/*.db',
     ]
     assert works(*allowed, *refused, sandbox=sandbox) == allowed + ([] if sandbox else refused)
     assert (project.root / "sub/file").read_text() == "x\n"
@@ -191,7 +191,7 @@ def test_git_reads_in_a_worktree_under_the_state_directory(project, works, tmp_p
     main, project.root = project.root, tmp_path / "state/trees/one"
     git(main, "worktree", "add", project.root)
     allowed = ["echo x > new", "git status --short | grep new", "git log", "git diff HEAD"]
-    refused = ["git add new", "echo >> .git", f"touch '{main}/.git/x'", "test -e ../../journal.db"]
+    refused = ["git add new", "echo >> .git", f"touch '{main}/.git/x'", "test -e ../../journals"]
     assert works(*allowed, *refused) == allowed
 
 

@@ -17,8 +17,11 @@ from trio.testing import MockClock
 TIMEOUT = 10.25  # never a tie with a whole number of seconds
 
 
-def load_core(package="aether_orchestra._core"):
+def load_core(package="aether_orchestra"):
+    """The names of the core, and of the journal that resumes its batches."""
     names = {}
+    for module in ("_journal", "_journal.restore", "_core.messages"):
+        names |= vars(importlib.import_module(f"{package}.{module}"))
     for module in (
         "batch",
         "batch_run",
@@ -29,7 +32,7 @@ def load_core(package="aether_orchestra._core"):
         "limits",
         "outcomes",
     ):
-        names |= vars(importlib.import_module(f"{package}.{module}"))
+        names |= vars(importlib.import_module(f"{package}._core.{module}"))
     return SimpleNamespace(**names)
 
 
@@ -68,11 +71,11 @@ class World:
 
     def __init__(self, core, plan):
         self.core, self.plan = core, plan
-        self.alive = 0
+        self.alive = self.steps = self.most_steps = 0
         self.chatter = 1  # events in each step
         self.started = []
         limits = core.Limits(timeout_seconds=TIMEOUT, max_concurrency=plan.cap)
-        environment = core.BatchEnvironment(
+        self.environment = environment = core.BatchEnvironment(
             runner=self.runner, directory=Path(), limits=limits, journal=core.NoJournal()
         )
         [self.permits] = environment.shared.permits
@@ -94,7 +97,12 @@ class World:
                 async with context.step():
                     for _ in range(self.chatter):
                         context.emit(self.core.Notice("busy"))
-                    await trio.sleep(seconds)
+                    self.steps += 1
+                    self.most_steps = max(self.most_steps, self.steps)
+                    try:
+                        await trio.sleep(seconds)
+                    finally:
+                        self.steps -= 1
             if child.ending == "hang":
                 await trio.sleep_forever()
             if child.ending == "crash":
@@ -195,7 +203,37 @@ async def each_child_ends_once_however_slow_the_watcher(world, moment):
         assert ends == Counter(outcomes)
 
 
+@on_virtual_time
+async def cancelling_one_child_changes_no_other(world, moment):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(world.run)
+        await trio.sleep(moment)
+        running = [s.child_id for s in world.batch.snapshot() if isinstance(s, world.core.Running)]
+        for child_id in running[:1]:
+            world.batch.cancel(child_id)
+    assert not world.batch.cancelled
+    for outcome, child in zip(await world.batch.wait(), world.plan.children, strict=True):
+        assert outcome.reason in (child.reason, outcome.child_id in running[:1] and "cancelled")
+
+
+@on_virtual_time
+async def the_cap_holds_across_a_reload(world, moment):
+    core, old = world.core, world.environment
+    limits = attrs.evolve(old.limits, max_turns=7)
+    new = core.BatchEnvironment(
+        runner=world.runner, directory=Path(), limits=limits, journal=core.NoJournal()
+    )
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(world.run)
+        await trio.sleep(moment)
+        second = await core.open_run(world.batch.jobs, new.after_reload(old), core.BatchOptions())
+        await second.run()
+    assert world.most_steps <= world.plan.cap
+
+
 INVARIANTS = [
+    cancelling_one_child_changes_no_other,
+    the_cap_holds_across_a_reload,
     one_outcome_per_job_in_input_order,
     a_child_never_changes_a_siblings_outcome,
     cancel_keeps_results_and_starts_nothing,

@@ -85,17 +85,17 @@ class Conversation:
 
     async def _work(self) -> None:
         while True:
+            if unanswered(self._messages):
+                await self._answer_calls()
             await self._append(*map(UserMessage, self.context.state.take_inbox()))
             match self._messages[-1]:
                 case AssistantMessage(stop="end"):
                     return
                 case AssistantMessage(stop="length"):
                     await self._append(GO_ON)
-            turn = await self._turn()
-            if turn.calls:
-                await self._answer_calls(turn)
+            await self._turn()
 
-    async def _turn(self, *, closing: bool = False, schema: Json | None = None) -> AssistantMessage:
+    async def _turn(self, *, closing: bool = False, schema: Json | None = None) -> None:
         request = Request(
             system=self.system,
             messages=self._messages,
@@ -105,11 +105,11 @@ class Conversation:
             data_schema=self.report_format.data_schema,
         )
         response = await self.model.respond(request, self.context.emit)
-        await self._append(turn := evolve(response.message, stop=response.stop))
-        return turn
+        await self._append(evolve(response.message, stop=response.stop))
 
-    async def _answer_calls(self, turn: AssistantMessage) -> None:
+    async def _answer_calls(self) -> None:
         """Run those of the latest turn's calls that have no result yet."""
+        turn = next(m for m in reversed(self._messages) if isinstance(m, AssistantMessage))
 
         async def answer(call: ToolCall) -> None:
             result = refusal(turn, call) or await self.toolbox.answer(call)

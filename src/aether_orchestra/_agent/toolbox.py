@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 
+from attrs import evolve
+
 from aether_orchestra._agent.repeats import Repeats
 from aether_orchestra._core.calls import parse_arguments
 from aether_orchestra._core.context import ChildContext
@@ -68,7 +70,8 @@ class Toolbox:
         name, arguments = self._meant(call)
         self._context.emit(ToolStarted(name, call.id, arguments))
         try:
-            result = await self._find(call.name)(parse_arguments(call), self._context)
+            context = evolve(self._context, call_id=call.id)
+            result = await self._find(call.name)(parse_arguments(call), context)
         except* Exception as group:
             if isinstance(error := lone(group), ToolError):
                 result = ToolResult(str(error), is_error=True)

@@ -11,7 +11,7 @@ from aether_orchestra._cli.display import local_time
 from aether_orchestra._cli.options import command, json_option, say, say_json
 from aether_orchestra._core.messages import Json
 from aether_orchestra._journal import RETENTION
-from aether_orchestra._journal.reading import BatchSummary
+from aether_orchestra._journal.summaries import BatchSummary
 from aether_orchestra._orchestra.history import list_batches, prune_batches
 from aether_orchestra._util.text import one_line
 

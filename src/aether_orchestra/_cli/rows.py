@@ -60,8 +60,8 @@ def view_of(batch: BatchState, room: int) -> TableView:
 def _walk(slots: Iterable[Slot]) -> Iterator[Slot]:
     for slot in slots:
         yield slot
-        if slot.nested:
-            yield from _walk(slot.nested)
+        if slot.nested or slot.items:
+            yield from _walk(slot.below)
 
 
 def _state(slot: Slot) -> str:
@@ -83,7 +83,7 @@ def _choose(slots: list[Slot], states: list[str], room: int) -> set[int]:
     trouble = by_state["failed"] + by_state["stopped"]
     rest = (by_state[state] for state in ("waiting", "done", "cancelled"))
     wanted = chain(trouble[: room // 3], by_state["running"], trouble, *rest)
-    parents = {slot.child.child_id: place for place, slot in enumerate(slots) if slot.nested}
+    parents = {slot.child.child_id: place for place, slot in enumerate(slots) if slot.below}
     chosen: set[int] = set()
     for place in islice(wanted, max(room, 0) * 4):
         family = {place}

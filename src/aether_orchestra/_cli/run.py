@@ -86,7 +86,7 @@ async def _resume(root: str, key: str, model: str | None, as_json: bool) -> int:
         model = model or (await journal.batch(key)).model
 
     async def begin(runtime: Runtime) -> BatchState:
-        batch = await runtime.batches.resume(key, None)
+        batch = await runtime.batches.reopen(key, None)
         say(f"batch {batch.id}" + (" has nothing to resume" if batch.done else ""), err=True)
         return batch
 

@@ -4,7 +4,8 @@
 - Nothing here waits for a watcher.
 """
 
-from collections.abc import AsyncIterator, Sequence
+import math
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
@@ -12,12 +13,13 @@ import trio
 from attrs import define, evolve, field
 
 from aether_orchestra._core.batch import Batch
-from aether_orchestra._core.child import ChildState
+from aether_orchestra._core.child import ChildState, Standing
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.events import ChildEnded, ChildStarted, Event, TextDelta
+from aether_orchestra._core.graph import needs, title
 from aether_orchestra._core.outcomes import Changes, Job, Outcome, Running
 
-# A watcher's room for events, beyond a start and an end for every child.
+# A watcher's room for events, beyond the start and the end of each of the batch's children.
 WATCH_BUFFER = 1024
 
 
@@ -25,8 +27,10 @@ WATCH_BUFFER = 1024
 class Slot:
     """A job's place in its batch, which alone writes it.
 
-    `prompted` is true of a child that an earlier run of this batch had begun. `nested` has the
-    slots of the children that it has spawned in this run.
+    `prompted` is true of a child that an earlier run of this batch had begun, and `previous` is
+    its success there, which stands unless what it waits for now ends differently. A job with `each`
+    has a slot in `items` for each of its children, whose `task` it is. `nested` has the batches
+    that the child has spawned in this run.
     """
 
     job: Job
@@ -35,11 +39,37 @@ class Slot:
     parent_id: str | None = None
     outcome: Outcome | None = None
     prompted: bool = False
+    previous: Outcome | None = None
+    item: str | None = None
+    task: "Slot | None" = None
+    items: tuple["Slot", ...] = ()
+    nested: tuple["BatchState", ...] = ()
     started: bool = False
     ending: bool = False
     scope: trio.CancelScope = field(factory=trio.CancelScope)
     filled: trio.Event = field(factory=trio.Event)
-    nested: list["Slot"] = field(factory=list)
+
+    @property
+    def title(self) -> str:
+        return title(self.job.name, self.item, (self.task or self).task_id)
+
+    @property
+    def below(self) -> list["Slot"]:
+        """Its items, and the children that it has spawned."""
+        return [*self.items, *(slot for batch in self.nested for slot in batch.slots)]
+
+    def complete(self, outcome: Standing) -> Standing:
+        completed = self.child.complete_outcome(outcome)
+        if self.job.name is None and self.item is None:
+            return completed
+        return evolve(completed, name=self.job.name, item=self.child.secrets.hide(self.item))
+
+    def result(self) -> Outcome:
+        assert self.outcome is not None
+        return self._with_items(self.outcome)
+
+    def standing(self) -> Outcome | Running:
+        return self._with_items(self.outcome or self.complete(self.child.running()))
 
     def label(self, event: Event) -> Event:
         return evolve(
@@ -48,11 +78,22 @@ class Slot:
             task_id=self.task_id,
             agent_name=self.job.agent_name,
             parent_id=self.parent_id,
+            task_name=self.title if self.job.name or self.task else None,
         )
+
+    def _with_items(self, outcome: Standing) -> Standing:
+        if self.job.each is None:
+            return outcome
+        return evolve(outcome, items=tuple(item.standing() for item in self.items))
+
+
+def item_slot(task: Slot, index: int, child: ChildState, job: Job, item: str) -> Slot:
+    task_id = f"{task.task_id}/task_{index}"
+    return Slot(job, child, task_id, task.child.child_id, item=item, task=task)
 
 
 class BatchState:
-    """`foreign` marks a copy of a batch that another process runs."""
+    """A copy of another process's batch has `cancel_elsewhere`, which takes the two ids."""
 
     def __init__(
         self,
@@ -63,7 +104,7 @@ class BatchState:
         outer: "BatchState | None" = None,
         created_at: datetime | None = None,
         cancelled: bool = False,
-        foreign: bool = False,
+        cancel_elsewhere: Callable[[str, str | None], None] | None = None,
     ) -> None:
         self.id = id
         self.handle = Batch(self)  # what callers get
@@ -74,14 +115,15 @@ class BatchState:
         self.ended_at: datetime | None = None
         self.cancelled = cancelled
         self.scope = trio.CancelScope()
-        self._by_id = {slot.child.child_id: slot for slot in slots}
+        self._by_id = {each.child.child_id: each for slot in slots for each in (slot, *slot.items)}
+        self._by_name = {slot.job.name: slot for slot in slots if slot.job.name}
         self._outer = outer
-        self._foreign = foreign
+        self._cancel_elsewhere = cancel_elsewhere
         self._interrupted = False
         self._ended = trio.Event()
         self._watchers: set[trio.MemorySendChannel[Event]] = set()
         self._conflicts: dict[str, set[str]] = {}
-        for slot in slots:
+        for slot in self._by_id.values():
             self._share_conflicts(slot)
 
     @property
@@ -94,8 +136,24 @@ class BatchState:
 
     def slot(self, child_id: str) -> Slot:
         if child_id not in self._by_id:
+            for slot in self._by_id.values():
+                if any(each.child_id == child_id for each in slot.child.earlier_attempts):
+                    raise UsageError(f"a retry has replaced {child_id} with {slot.child.child_id}")
             raise UsageError(f"batch {self.id} has no child {child_id[:80]!r}")
         return self._by_id[child_id]
+
+    def has(self, child_id: str) -> bool:
+        return child_id in self._by_id
+
+    def every_slot(self) -> list[Slot]:
+        """Each job's, followed by those of its items."""
+        return [each for slot in self.slots for each in (slot, *slot.items)]
+
+    def named(self, name: str | None) -> Slot | None:
+        return self._by_name.get(name or "")
+
+    def needs(self, slot: Slot) -> list[Slot]:
+        return [self._by_name[name] for name in needs(slot.job, self._by_name)]
 
     # What callers do.
 
@@ -104,46 +162,45 @@ class BatchState:
         slots = self.slots if child_id is None else [self.slot(child_id)]
         # Not `done`, which comes only after the journal has been told how the batch ended.
         if any(slot.outcome is None for slot in slots):
-            self._require_here()
             self.cancelled |= child_id is None
             scope.cancel()
+            if self._cancel_elsewhere:
+                self._cancel_elsewhere(self.id, child_id)
 
     def interrupt(self) -> None:
         """Stop the children because their process is ending, so that they can be resumed."""
         self._interrupted = not self.cancelled
         self.scope.cancel()
 
-    def steer(self, child_id: str, message: str) -> bool:
-        """Leave a message for a child, unless it is too late for that."""
+    def can_steer(self, child_id: str) -> bool:
+        """Whether a message can still reach a child."""
         slot = self.slot(child_id)
-        if slot.ending or slot.outcome is not None:
-            return False
-        self._require_here()
-        slot.child.send(message)
-        return True
+        if slot.job.each is not None:
+            raise UsageError(f"{child_id} is a task with `each`; name one of its items")
+        return not slot.ending and slot.outcome is None
 
     async def wait(self) -> list[Outcome]:
         await self._ended.wait()
-        return [slot.outcome for slot in self.slots if slot.outcome is not None]
+        return [slot.result() for slot in self.slots]
 
     async def wait_for(self, child_id: str) -> Outcome:
         slot = self.slot(child_id)
         while slot.outcome is None:
             await slot.filled.wait()
-        return slot.outcome
+        return slot.result()
 
     def snapshot(self) -> list[Outcome | Running]:
-        return [slot.outcome or slot.child.running() for slot in self.slots]
+        return [slot.standing() for slot in self.slots]
 
     @asynccontextmanager
     async def watch(self) -> AsyncIterator[AsyncIterator[Event]]:
-        send, receive = trio.open_memory_channel[Event](WATCH_BUFFER + 2 * len(self.slots))
+        send, receive = trio.open_memory_channel[Event](math.inf)  # `publish` bounds it
         with send, receive:
-            for slot in self.slots:
+            for slot in self.every_slot():
                 if slot.started:
                     send.send_nowait(slot.label(ChildStarted()))
                 if slot.outcome is not None:
-                    send.send_nowait(slot.label(ChildEnded(slot.outcome)))
+                    send.send_nowait(slot.label(ChildEnded(slot.result())))
             if self.done:
                 send.close()
             self._watchers.add(send)
@@ -156,12 +213,23 @@ class BatchState:
 
     def start(self, slot: Slot) -> None:
         slot.started = True
+        slot.child.start_clock()
         self.publish(slot, ChildStarted())
 
-    def nest(self, parent_id: str, inner: "BatchState") -> None:
+    def nest(self, parent_id: str, inner: "BatchState", *, resumed: bool) -> None:
         parent = self.slot(parent_id)
-        parent.nested += inner.slots
-        parent.child.add_children(slot.child for slot in inner.slots)
+        parent.nested = (*(each for each in parent.nested if each.id != inner.id), inner)
+        parent.child.add_children((slot.child for slot in inner.slots), resumed=resumed)
+
+    def add_items(self, task: Slot, items: Iterable[tuple[ChildState, Job, str]]) -> list[Slot]:
+        added = [
+            item_slot(task, index, child, job, item)
+            for index, (child, job, item) in enumerate(items, len(task.items))
+        ]
+        task.items += tuple(added)
+        task.child.add_items(slot.child for slot in added)
+        self._by_id |= {slot.child.child_id: slot for slot in added}
+        return added
 
     def publish(self, slot: Slot, event: Event, *, own: bool = True) -> None:
         if self._outer:
@@ -182,7 +250,7 @@ class BatchState:
         slot.outcome = outcome
         self._share_conflicts(slot)
         slot.filled.set()
-        self.publish(slot, ChildEnded(outcome))
+        self.publish(slot, ChildEnded(slot.result()))
 
     def end(self, at: datetime | None = None) -> None:
         self.ended_at = at or datetime.now(UTC)
@@ -201,22 +269,14 @@ class BatchState:
             slot.outcome = evolve(slot.outcome, changes=changes)
             self._share_conflicts(slot)
 
-    def catch_up(self, latest: "BatchState") -> None:
-        """Bring a copy of another process's batch up to date."""
-        for slot, now in zip(self.slots, latest.slots, strict=True):
-            if slot.outcome is None:
-                slot.child = now.child
-                if now.outcome is not None:
-                    self.fill(slot, now.outcome)
-        self.cancelled = latest.cancelled
-        if latest.done:
-            self.end(latest.ended_at)
+    def show_waits(self) -> None:
+        """Say what each job of another process's batch waits for."""
+        for slot in self.slots:
+            if slot.outcome is None and not slot.started:
+                slot.child.wait_for(each.title for each in self.needs(slot) if not each.outcome)
 
-    def _require_here(self) -> None:
-        if self._foreign:
-            raise UsageError(
-                f"batch {self.id} is running in another process, which alone can stop or steer it"
-            )
+    def record_cancellation(self, cancelled: bool) -> None:
+        self.cancelled = cancelled
 
     def _share_conflicts(self, slot: Slot) -> None:
         """Of two children whose changes conflict, only the later can know. Tell the other too."""

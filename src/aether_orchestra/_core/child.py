@@ -1,6 +1,8 @@
 """What the runtime keeps of a child."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from secrets import token_hex
 from typing import TypeVar
 
 import trio
@@ -31,10 +33,14 @@ from aether_orchestra._core.outcomes import (
 from aether_orchestra._util.secrets import NO_SECRETS, Secrets
 from aether_orchestra._util.text import one_line, well_formed
 
-_Outcome = TypeVar("_Outcome", bound=Outcome | Running)
+Standing = TypeVar("Standing", bound=Outcome | Running)
 
 _NO_USAGE = Usage()
 _UNREAD = "It ended before it read this message: "
+
+
+def new_id() -> str:
+    return token_hex(16)
 
 
 class ChildState:
@@ -43,6 +49,7 @@ class ChildState:
     Others read its attributes, and change them only through its methods. `usage` and `spent` are
     the child's own, `requests` counts the attempts that it has sent, and `inbox` holds the
     messages that it has not yet seen. `secrets` are hidden in its events and its outcome.
+    Its totals count its `children`, its `items` and the `earlier_attempts` that it replaced.
     """
 
     def __init__(self, child_id: str, agent_name: str, secrets: Secrets = NO_SECRETS) -> None:
@@ -54,6 +61,11 @@ class ChildState:
         self.spent = Amount()
         self.requests = 0
         self.children: tuple[ChildState, ...] = ()
+        self.items: tuple[ChildState, ...] = ()
+        self.earlier_attempts: tuple[ChildState, ...] = ()
+        self.inputs = ""  # the fingerprint of those that it has been told
+        self.cancelled = False  # by its id, as opposed to with its batch or its parent
+        self.resumable_calls: frozenset[str] = frozenset()  # spawns that an earlier run had begun
         self.warnings: tuple[str, ...] = ()
         self.inbox: tuple[str, ...] = ()
         self.actions = ActionLog()
@@ -64,7 +76,9 @@ class ChildState:
         self.calls: dict[str, ToolStarted] = {}  # those in progress, by id
         self.notice: Notice | None = None  # what holds it up, if that was its latest event
         self.activity = "starting"
-        self.heard_at = self._began = trio.current_time()
+        self.heard_at = trio.current_time()
+        self._began: float | None = None  # it may wait for other tasks first
+        self._earlier_seconds = 0.0
         self._text: str | None = None
         self._streamed: list[str] = []
 
@@ -76,23 +90,41 @@ class ChildState:
 
     @property
     def seconds(self) -> float:
-        return trio.current_time() - self._began
+        since = 0 if self._began is None else trio.current_time() - self._began
+        return self._earlier_seconds + since
 
     def total_usage(self) -> Usage:
-        return sum((child.total_usage() for child in self.children), self.usage)
+        return sum((child.total_usage() for child in self._counted()), self.usage)
 
-    def total_spent(self) -> Amount:
+    def total_spent(self, *, this_attempt: bool = False) -> Amount:
         spent = self.spent
-        for child in self.children:
+        for child in self.children if this_attempt else self._counted():
             spent = spent.plus(child.total_spent())
         return spent
 
     def descendants(self) -> Iterator["ChildState"]:
-        for child in self.children:
+        for child in (*self.children, *self.items):
             yield child
             yield from child.descendants()
 
+    def _counted(self) -> tuple["ChildState", ...]:
+        return self.children + self.items + self.earlier_attempts
+
     # What happens to it.
+
+    def wait_for(self, names: Iterable[str]) -> None:
+        waited = ", ".join(islice(names, 8))
+        self.activity = one_line(f"waiting for {waited}") if waited else "starting"
+
+    def start_clock(self) -> None:
+        self.activity = "starting"
+        self.heard_at = self._began = trio.current_time()
+
+    def record_inputs(self, fingerprint: str) -> None:
+        self.inputs = fingerprint
+
+    def record_cancellation(self, by_id: bool) -> None:
+        self.cancelled = by_id
 
     def use_model(self, name: str) -> None:
         self.model = name
@@ -113,9 +145,18 @@ class ChildState:
     def add_spending(self, amount: Amount) -> None:
         self.spent = self.spent.plus(amount)
 
-    def add_children(self, children: Iterable["ChildState"]) -> None:
+    def add_children(self, children: Iterable["ChildState"], *, resumed: bool = False) -> None:
+        """Those that are `resumed` take the place of their earlier selves."""
         self.actions.note("spawned")
-        self.children += tuple(children)
+        added = {child.child_id: child for child in children}
+        kept = (child for child in self.children if not (resumed and child.child_id in added))
+        self.children = (*kept, *added.values())
+
+    def add_items(self, items: Iterable["ChildState"]) -> None:
+        self.items += tuple(items)
+
+    def replace(self, attempts: Iterable["ChildState"]) -> None:
+        self.earlier_attempts = tuple(attempts)
 
     def warn(self, message: str) -> None:
         if (message := well_formed(message)) not in self.warnings:
@@ -186,6 +227,8 @@ class ChildState:
             check=self.check,
             retries=self.retries,
             unread=self.inbox,
+            inputs=self.inputs,
+            cancelled=self.cancelled,
             actions=self.actions.take_unsaved(),
         )
 
@@ -193,6 +236,7 @@ class ChildState:
         """Take over the account of the child's work that was kept elsewhere."""
         self.usage, self.model = progress.usage, progress.model or self.model
         self.check, self.retries = progress.check, progress.retries
+        self.inputs = progress.inputs
         for warning in progress.warnings:
             self.warn(warning)
 
@@ -205,17 +249,28 @@ class ChildState:
         activity: str = "starting",
         idle_seconds: float = 0,
         running: bool = False,
+        resumable_calls: Iterable[str] = (),
     ) -> None:
         """Stand as at an entry of the journal. Unless `running`, the time since does not count."""
         self.adopt(progress)
         self.spent, self.inbox = Amount(*progress.spent), progress.unread
         self.actions, self.children = ActionLog.of(actions), tuple(children)
         self.activity, self.heard_at = activity, trio.current_time() - idle_seconds
-        self._began = (self.heard_at if running else trio.current_time()) - progress.usage.seconds
+        self._began = self.heard_at if running else None
+        self._earlier_seconds = progress.usage.seconds
+        self.resumable_calls = frozenset(resumable_calls)
+
+    def follow(self, progress: ChildProgress) -> None:
+        """Stand as at the next entry that another process has written."""
+        self.adopt(progress)
+        self.actions.extend(progress.actions)
+        self.spent, self.inbox = Amount(*progress.spent), progress.unread
+        self.heard_at = self._began = trio.current_time()
+        self._earlier_seconds = progress.usage.seconds
 
     # What callers get.
 
-    def complete_outcome(self, outcome: _Outcome) -> _Outcome:
+    def complete_outcome(self, outcome: Standing) -> Standing:
         """Fill in what the runtime knows, whatever the runner claimed."""
         if isinstance(outcome, Failed | Stopped) and outcome.report is None:
             outcome = evolve(outcome, report=self.report)
@@ -229,6 +284,7 @@ class ChildState:
             evidence=self._evidence(reported=getattr(outcome, "report", None) is not None),
             changes=self.changes,
             check=self.check,
+            earlier_attempts=tuple(each.child_id for each in self.earlier_attempts),
             usage=evolve(self.total_usage(), seconds=self.seconds),
             warnings=(*self.warnings, *(_UNREAD + one_line(text) for text in unread)),
         )
@@ -236,17 +292,19 @@ class ChildState:
 
     def running(self) -> Running:
         heard_at = max(each.heard_at for each in (self, *self.descendants()))
-        return self.complete_outcome(Running(self.activity, trio.current_time() - heard_at))
+        return Running(self.activity, trio.current_time() - heard_at)
 
     def written(self) -> Iterator[str]:
         """The files that it and its descendants changed in its directory."""
         yield from self.actions.names("changed")
-        for child in self.children:
+        for child in (*self.children, *self.items):
             # What it wrote in a worktree of its own has not reached this child's directory.
             if child.actions.time_of("isolated") is None:
                 yield from child.written()
 
     def _evidence(self, *, reported: bool) -> Evidence:
+        if self.items:  # Each of them has its own.
+            return Evidence()
         logs = [each.actions for each in (self, *self.descendants())]
         exact = self.changes.files if self.changes else None
         return Evidence(

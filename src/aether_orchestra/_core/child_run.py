@@ -12,6 +12,7 @@ from aether_orchestra._core.child import ChildState
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.environment import BatchEnvironment
 from aether_orchestra._core.errors import JournalError
+from aether_orchestra._core.inputs import CHANGED, TaskInputs
 from aether_orchestra._core.journal import Appended, BatchOptions, Journal, save
 from aether_orchestra._core.limits import timed_out
 from aether_orchestra._core.messages import Message
@@ -26,24 +27,30 @@ RunNested: TypeAlias = Callable[
 
 
 async def run_child(
-    slot: Slot, batch: BatchState, environment: BatchEnvironment, run_nested: RunNested
+    slot: Slot,
+    batch: BatchState,
+    environment: BatchEnvironment,
+    inputs: TaskInputs,
+    run_nested: RunNested,
 ) -> Outcome:
-    child, journal = slot.child, environment.journal
+    child, job, journal = slot.child, slot.job, environment.journal
     history: tuple[Message, ...] = ()
-    if slot.job.resume or slot.prompted:
+    if job.resume or slot.prompted:
         history = await journal.transcript(child.child_id)
-    if slot.job.resume:
+    if job.resume:
         child.actions.recall(await journal.actions(child.child_id, batch.id))
-    transcript = Transcript(
-        partial(save_messages, journal, batch.id, child),
-        history,
-        slot.prompted,
-        secrets=child.secrets,
-    )
-    context = _context(slot, batch, environment, transcript, run_nested)
+    record = partial(save_messages, journal, batch.id, child)
+    transcript = Transcript(record, history, slot.prompted, secrets=child.secrets)
+    context = _context(slot, batch, environment, transcript, inputs, run_nested)
+    if source := batch.named(job.start_from):
+        job = evolve(job, start_from=source.child.child_id)
+    if slot.prompted and child.inputs != inputs.fingerprint:
+        job = evolve(job, prompt=f"{job.prompt}\n\n{CHANGED}", resume=child.child_id)
+        context = evolve(context, shared_text="")
+        transcript.expect_prompt()
     try:
         with context.timer.move_on_at(context.limits.timeout_seconds or math.inf):
-            return await _run_with_follow_ups(environment.runner, slot.job, context)
+            return await _run_with_follow_ups(environment.runner, job, context)
         return Stopped("timeout", timed_out(context.limits))
     finally:
         if context.reservation is not None:
@@ -76,7 +83,8 @@ async def _run_with_follow_ups(runner: RunChild, job: Job, context: ChildContext
         if not (isinstance(outcome, Succeeded) and (late := context.state.take_inbox())):
             return outcome
         job = evolve(job, prompt="\n\n".join(late), resume=context.child_id)
-        context = evolve(context, shared_text="")
+        told = TaskInputs(fingerprint=context.inputs.fingerprint)
+        context = evolve(context, shared_text="", inputs=told)
         context.transcript.expect_prompt()
 
 
@@ -85,12 +93,12 @@ def _context(
     batch: BatchState,
     environment: BatchEnvironment,
     transcript: Transcript,
+    inputs: TaskInputs,
     run_nested: RunNested,
 ) -> ChildContext:
     parent = environment.parent
     limits, shared, permits = environment.limits_for(slot.job)
-    for own in set(shared.budgets) - set(environment.shared.budgets):
-        own.charge(slot.child.total_spent())
+    shared.recall(environment.shared, slot.child.total_spent(this_attempt=True))
 
     async def spawn(parent: ChildContext, jobs: Sequence[Job], options: BatchOptions) -> BatchState:
         return await run_nested(jobs, environment.for_nested(parent, shared), options, batch)
@@ -106,6 +114,9 @@ def _context(
         timer=Timer(parent.timer if parent else None),
         reservation=shared.reservation(),
         shared_text=environment.options.context or "",
+        inputs=inputs,
+        is_item=slot.task is not None,
+        model=environment.options.model,
         permits=permits,
         publish=partial(batch.publish, slot),
         spawn=spawn,

@@ -19,6 +19,7 @@ from aether_orchestra._core.budget import Reservation
 from aether_orchestra._core.child import ChildState
 from aether_orchestra._core.errors import Unanswered
 from aether_orchestra._core.events import Emit, Event, Notice
+from aether_orchestra._core.inputs import NO_INPUTS, TaskInputs
 from aether_orchestra._core.journal import BatchOptions
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Json, UserMessage
@@ -62,6 +63,10 @@ class ChildContext:
     sandbox: Confinement | None = None
     shared_text: str = ""
     notes: tuple[str, ...] = ()
+    inputs: TaskInputs = NO_INPUTS  # the results of the tasks that it waited for
+    is_item: bool = False
+    model: str | None = None  # in place of its job's and its agent's
+    call_id: str | None = None  # of the tool call that has this context
     _step: Step | None = None
 
     @property
@@ -81,7 +86,9 @@ class ChildContext:
     async def begin(self, prompt: UserMessage) -> None:
         """Start work, or go on with it. A runner calls this before anything else."""
         self.state.actions.begin(self.transcript.messages)
-        await self.transcript.begin(prompt)
+        # With the prompt that holds them, in one entry of the journal.
+        self.state.record_inputs(self.inputs.fingerprint)
+        await self.transcript.begin(prompt, self.state.resumable_calls)
 
     def emit(self, event: Event) -> None:
         """Tell the batch's watchers. This never blocks."""
@@ -126,7 +133,7 @@ class ChildContext:
         if self.sandbox:  # On the job, so that it is journalled and holds for follow-ups too.
             jobs = [evolve(job, sandbox=True) for job in jobs]
         async with self._aside():
-            options = BatchOptions(limits=limits or Limits(), context=context)
+            options = BatchOptions(limits=limits or Limits(), context=context, call_id=self.call_id)
             return (await self._spawn(self, jobs, options)).handle
 
     async def ask(self, message: str, schema: Json | None = None) -> Answer:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import trio
 from attrs import evolve, field, frozen
@@ -17,6 +18,10 @@ from aether_orchestra._core.questions import OnQuestion
 from aether_orchestra._core.shared_limits import SharedLimits
 from aether_orchestra._util.secrets import NO_SECRETS, Secrets
 from aether_orchestra._util.text import camel
+
+FindSpawned: TypeAlias = Callable[
+    [ChildContext, BatchState, Sequence[Job], BatchOptions], Awaitable[BatchState | None]
+]
 
 
 @frozen(kw_only=True)
@@ -37,6 +42,10 @@ class BatchEnvironment:
     live: dict[str, BatchState] = field(factory=dict)  # the running batches, nested ones too
     on_question: OnQuestion | None = None
     tracing: Callable[[], BatchTracing | None] = lambda: None
+    # The files that a pattern matches under a directory. Raises `SetupError`.
+    glob: Callable[[Path, str], Awaitable[Sequence[str]]] | None = None
+    # The batch that an earlier run of this child had spawned with these jobs, made ready to go on.
+    find_spawned: FindSpawned | None = None
     notes: tuple[str, ...] = ()  # warnings for a batch's caller
     parent: ChildContext | None = None
     options: BatchOptions = field(factory=BatchOptions)
@@ -73,6 +82,7 @@ class BatchEnvironment:
             caps = lowest(evolve(self.limits, max_concurrency=None), asked)
         shared = self.shared.narrowed(caps)
         shared.admit(children)
+        options = evolve(options, model=options.model or self.options.model)
         return evolve(self, shared=shared, options=options, ceiling=lowest(self._ceiling, asked))
 
     def for_nested(self, parent: ChildContext, shared: SharedLimits) -> "BatchEnvironment":

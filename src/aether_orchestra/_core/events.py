@@ -13,19 +13,23 @@ from aether_orchestra._util.text import one_line
 class Event:
     """Something that happened to a child. The runtime fills in which one.
 
-    A nested child has a `parent_id`, and a `task_id` like `task_0/task_2`.
+    A nested child has a `parent_id`, and a `task_id` like `task_0/task_2`. So has an item of a
+    job with `each`. `task_name` is its job's `name`, with its item if it has one.
     """
 
     child_id: str = ""
     task_id: str = ""
     agent_name: str = ""
     parent_id: str | None = None
+    task_name: str | None = None
 
     def _describe(self) -> str:
         return type(self).__name__
 
     def __str__(self) -> str:
-        return one_line(f"{self.task_id} {self.agent_name}: {self._describe()}", 240)
+        return one_line(
+            f"{self.task_name or self.task_id} {self.agent_name}: {self._describe()}", 240
+        )
 
 
 Emit: TypeAlias = Callable[[Event], None]

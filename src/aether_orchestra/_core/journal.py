@@ -15,10 +15,15 @@ from aether_orchestra._core.outcomes import Check, Job, Outcome, Usage
 
 @frozen(kw_only=True)
 class BatchOptions:
-    """What a call asked of its whole batch."""
+    """What a call asked of its whole batch.
+
+    `model` replaces every child's in a retry. `call_id` is the tool call that spawned the batch.
+    """
 
     limits: Limits = field(factory=Limits)
     context: str | None = None
+    model: str | None = None
+    call_id: str | None = None
 
 
 @frozen(kw_only=True)
@@ -32,6 +37,8 @@ class ChildProgress:
     check: Check | None = None
     retries: int = 0
     unread: tuple[str, ...] = ()  # messages that it has been sent
+    inputs: str = ""
+    cancelled: bool = False
     actions: tuple[Action, ...] = ()  # only those since the entry before, so that growth is linear
 
 
@@ -46,6 +53,15 @@ class Opened:
     children: tuple[tuple[str, Job], ...]
     options: BatchOptions
     warnings: tuple[str, ...]
+
+
+@frozen
+class Expanded:
+    """A job with `each` got children: an id, a job and an item for each."""
+
+    batch_id: str
+    task_child_id: str
+    children: tuple[tuple[str, Job, str], ...]
 
 
 @frozen
@@ -71,7 +87,7 @@ class Closed:
     cancelled: bool
 
 
-Entry: TypeAlias = Opened | Appended | Filled | Closed
+Entry: TypeAlias = Opened | Expanded | Appended | Filled | Closed
 
 
 class Journal(Protocol):

@@ -1,10 +1,15 @@
 """What a child is asked, and how it ends."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, TypeVar, final
 
 from attrs import field, frozen
 
 _Number = TypeVar("_Number", int, float)
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 @final
@@ -15,6 +20,11 @@ class Job:
     `model` is a key of `modelAliases`. `resume` is the id of an ended child of the same agent:
     the prompt then follows up on that child's history. `output_schema` is the shape of the
     report's `data`: a JSON Schema, an attrs class, a dataclass or a pydantic model.
+
+    `name` labels it. `after` names the jobs that must end first, whose reports it is given.
+    `start_from` names a job or an earlier child, with whose changes its worktree begins. `each`
+    makes a child for each item: of a list of strings, a count, `{"glob": PATTERN}`, or
+    `{"task": NAME}` for the array in that job's `report.data`. `{item}` in the prompt is the item.
     """
 
     agent_name: str
@@ -25,6 +35,12 @@ class Job:
     isolation: Literal["worktree"] | None = field(default=None, kw_only=True)
     resume: str | None = field(default=None, kw_only=True)
     output_schema: dict[str, Any] | type | None = field(default=None, kw_only=True, hash=False)
+    name: str | None = field(default=None, kw_only=True)
+    after: Sequence[str] = field(default=(), kw_only=True, converter=_tupled)
+    start_from: str | None = field(default=None, kw_only=True)
+    each: Sequence[str] | int | dict[str, str] | None = field(
+        default=None, kw_only=True, hash=False, converter=_tupled
+    )
 
 
 @final
@@ -148,7 +164,11 @@ class Changes:
 
 @frozen(kw_only=True)
 class _Child:
-    """What the runtime knows of a child, however it ends. `output` is its latest text."""
+    """What the runtime knows of a child, however it ends. `output` is its latest text.
+
+    `name` is its job's. A job with `each` has its children in `items`, each with its `item`.
+    `earlier_attempts` are the ids of the children that a retry replaced; `usage` includes theirs.
+    """
 
     child_id: str = ""
     agent_name: str = ""
@@ -159,6 +179,10 @@ class _Child:
     warnings: tuple[str, ...] = ()
     check: Check | None = None
     changes: Changes | None = None
+    name: str | None = None
+    item: str | None = None
+    items: "tuple[Outcome | Running, ...] | None" = None
+    earlier_attempts: tuple[str, ...] = ()
 
 
 @final
@@ -195,13 +219,13 @@ class Failed(_Child):
 
 
 LimitReason: TypeAlias = Literal["max_turns", "timeout", "budget"]
-StopReason: TypeAlias = Literal[LimitReason, "cancelled", "interrupted"]
+StopReason: TypeAlias = Literal[LimitReason, "cancelled", "interrupted", "skipped"]
 
 
 @final
 @frozen
 class Stopped(_Child):
-    """A limit, a cancellation or the end of its process stopped the child.
+    """A limit, a cancellation or the end of its process stopped the child, or it was skipped.
 
     `report` covers its partial work, if it can.
     """

@@ -3,12 +3,12 @@
 import trio
 from attrs import define, evolve, frozen
 
-from aether_orchestra._core.budget import Budget, BudgetQueue, Reservation
+from aether_orchestra._core.budget import Amount, Budget, BudgetQueue, Reservation
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.limits import Limits
 
 
-@define
+@define(eq=False)
 class _ChildCount:
     cap: int
     taken: int = 0
@@ -20,7 +20,7 @@ class SharedLimits:
 
     permits: tuple[trio.Semaphore, ...] = ()
     budgets: tuple[Budget, ...] = ()
-    _counts: tuple[_ChildCount, ...] = ()
+    counts: tuple[_ChildCount, ...] = ()
     _budget_queue: BudgetQueue | None = None
 
     def narrowed(self, limits: Limits) -> "SharedLimits":
@@ -29,7 +29,7 @@ class SharedLimits:
         if limits.max_concurrency is not None:
             narrow = evolve(narrow, permits=(trio.Semaphore(limits.max_concurrency), *self.permits))
         if limits.max_children is not None:
-            narrow = evolve(narrow, counts=(_ChildCount(limits.max_children), *self._counts))
+            narrow = evolve(narrow, counts=(_ChildCount(limits.max_children), *self.counts))
         if limits.max_tokens is not None or limits.max_cost_usd is not None:
             budgets = (Budget(limits), *self.budgets)
             narrow = evolve(
@@ -39,14 +39,21 @@ class SharedLimits:
 
     def admit(self, children: int) -> None:
         """Count these children in, all or none. A full tree refuses; it never waits."""
-        for count in self._counts:
+        for count in self.counts:
             if count.taken + children > count.cap:
                 raise UsageError(
                     f"{children:,} tasks are too many: limits.maxChildren is {count.cap:,}"
                     + (f", and {count.taken:,} have been started" if count.taken else "")
                 )
-        for count in self._counts:
+        for count in self.counts:
             count.taken += children
+
+    def recall(self, outer: "SharedLimits", spent: Amount, children: int = 0) -> None:
+        """Count an earlier run's work against the caps that this has beyond `outer`."""
+        for budget in set(self.budgets) - set(outer.budgets):
+            budget.charge(spent)
+        own = tuple(count for count in self.counts if count not in outer.counts)
+        evolve(self, counts=own).admit(children)
 
     def reservation(self) -> Reservation | None:
         """A new child's reservation, if there is any budget."""

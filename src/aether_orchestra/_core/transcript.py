@@ -1,6 +1,6 @@
 """A child's history. It only grows, since providers sign and cache its prefixes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from itertools import takewhile
 
 from attrs import define, field
@@ -43,11 +43,13 @@ class Transcript:
         """Have the journal take the child's progress as it stands, with no new message."""
         await self._save(())
 
-    async def begin(self, prompt: UserMessage) -> None:
-        """Make the history one that a model can continue, with the prompt in it once."""
-        opening = () if self.prompted else (prompt,)
-        self.prompted = True
-        await self.close_calls(*opening)
+    async def begin(self, prompt: UserMessage, resumable: Collection[str] = ()) -> None:
+        """Put the prompt in once, and close the open calls but those that can go on."""
+        if self.prompted:
+            await self.close_calls(but=resumable)
+        else:
+            self.prompted = True
+            await self.close_calls(prompt)
 
     async def extend(self, messages: tuple[Message, ...]) -> None:
         """Add what the child was told and has said in another process, its prompt included."""
@@ -57,9 +59,9 @@ class Transcript:
     def expect_prompt(self) -> None:
         self.prompted = False
 
-    async def close_calls(self, *then: Message) -> None:
+    async def close_calls(self, *then: Message, but: Collection[str] = ()) -> None:
         """Tell the model which calls have no result. None is run again: it may have had effect."""
-        calls = unanswered(self.messages)
+        calls = [call for call in unanswered(self.messages) if call.id not in but]
         await self.append(*(ToolMessage(call.id, INTERRUPTED_CALL) for call in calls), *then)
 
 
@@ -72,6 +74,12 @@ def unanswered(messages: tuple[Message, ...]) -> list[ToolCall]:
         if isinstance(message, ToolMessage):
             answered.add(message.call_id)
     return []
+
+
+def without_result(messages: tuple[Message, ...]) -> set[str]:
+    """The ids of the calls that were closed as interrupted."""
+    results = (message for message in messages if isinstance(message, ToolMessage))
+    return {message.call_id for message in results if message.result == INTERRUPTED_CALL}
 
 
 def closing_text(messages: tuple[Message, ...]) -> str:

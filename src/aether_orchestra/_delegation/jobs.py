@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 from attrs import evolve
 
 from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.graph import check_graph, each_from
 from aether_orchestra._core.journal import BatchOptions
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.outcomes import Job
@@ -15,6 +17,7 @@ from aether_orchestra._util.text import composed, one_line, well_formed
 MAX_JOBS = 100_000
 MAX_PROMPT_CHARS = 4_000_000
 MAX_NAME_CHARS = 1_000
+MAX_TASK_NAME_CHARS = 200
 
 
 def check_jobs(jobs: Iterable[Job]) -> tuple[Job, ...]:
@@ -54,13 +57,74 @@ def check_jobs(jobs: Iterable[Job]) -> tuple[Job, ...]:
         check_text(job.prompt, f"task {index}: the prompt")
         if len(job.agent_name) > MAX_NAME_CHARS:
             raise UsageError(f"task {index}: the agent's name is over {MAX_NAME_CHARS} characters")
-    return tuple(map(_respelt, checked))
+        if fault := _graph_fault(job):
+            raise UsageError(f"task {index}: {fault}")
+    checked = tuple(map(_respelt, checked))
+    check_graph(checked)
+    return checked
+
+
+def _graph_fault(job: Job) -> str | None:
+    if job.name is not None and not _is_name(job.name):
+        return f"name must be one line of at most {MAX_TASK_NAME_CHARS} characters"
+    if not (isinstance(job.after, tuple) and all(map(_is_name, job.after))):
+        return 'after must be a list of tasks\' names, such as ["plan"]'
+    if job.start_from is not None and not _is_name(job.start_from):
+        return "startFrom must be a task's name, or a childId"
+    if job.resume is not None and (job.each is not None or job.start_from):
+        return "resume goes on with one child in its own files, so it takes no each or startFrom"
+    each: Any = job.each
+    match each:
+        case None:
+            return None
+        case int(count) if not isinstance(count, bool) and count >= 0:
+            size = count
+        case tuple(items) if all(isinstance(item, str) for item in items):
+            size = len(items)
+            if sum(map(len, items)) > MAX_PROMPT_CHARS:
+                return f"the items of each have over {MAX_PROMPT_CHARS:,} characters together"
+        case {"glob": str(text)} | {"task": str(text)} if len(each) == 1 and text.strip():
+            return f"each is over {MAX_NAME_CHARS} characters" if text[MAX_NAME_CHARS:] else None
+        case _:
+            return (
+                'each must be a list of strings, a count, {"glob": PATTERN} or {"task": NAME}, '
+                f"not {one_line(repr(job.each), 60)}"
+            )
+    if size > MAX_JOBS:
+        name = f" of {job.name!r}" if job.name else ""
+        return f"the `each`{name} is past limits.maxChildren, which is at most {MAX_JOBS:,}"
+    return None
+
+
+def _is_name(name: object) -> bool:
+    return (
+        isinstance(name, str)
+        and 0 < len(name.strip()) <= len(name) <= MAX_TASK_NAME_CHARS
+        and name.splitlines() == [name]
+    )
 
 
 def _respelt(job: Job) -> Job:
     """The job, with its names spelt as the settings hold them."""
-    job = evolve(job, check=job.check and composed(well_formed(job.check)))
-    return evolve(job, agent_name=composed(job.agent_name), model=job.model and composed(job.model))
+
+    def name(text: str) -> str:
+        return composed(well_formed(text))
+
+    each = job.each
+    if isinstance(each, tuple):
+        each = tuple(map(well_formed, each))
+    elif source := each_from(job, "task"):
+        each = {"task": name(source)}
+    return evolve(
+        job,
+        agent_name=composed(job.agent_name),
+        model=job.model and composed(job.model),
+        check=job.check and name(job.check),
+        name=job.name and name(job.name),
+        after=tuple(map(name, job.after)),
+        start_from=job.start_from and name(job.start_from),
+        each=each,
+    )
 
 
 def check_options(limits: Limits | None = None, context: str | None = None) -> BatchOptions:

@@ -13,10 +13,13 @@ def batch_result(batch: Batch, child_id: str | None = None) -> Json:
 
     With `child_id`, the items, counts and usage are of that child alone.
     """
-    children = {i: c for i, c in enumerate(batch.snapshot()) if child_id in (None, c.child_id)}
-    if child_id is not None and not children:
-        raise UsageError(f"batch {batch.id} has no child {child_id[:80]!r}")
-    items = [_item(index, child) for index, child in children.items()]
+    children = {f"task_{index}": child for index, child in enumerate(batch.snapshot())}
+    if child_id is not None:
+        children |= {key: item for pair in children.items() for key, item in _items(*pair).items()}
+        children = {key: child for key, child in children.items() if child.child_id == child_id}
+        if not children:
+            raise UsageError(f"batch {batch.id} has no child {child_id[:80]!r}")
+    items = [_item(task_id, child) for task_id, child in children.items()]
     statuses = [item["status"] for item in items]
     warnings = {"warnings": list(batch.warnings)} if batch.warnings else {}
     return {
@@ -39,9 +42,15 @@ def _status(child: Outcome | Running) -> str:
     return {"done": "success", "cancelled": "cancelled"}.get(child.reason, "error")
 
 
-def _item(index: int, child: Outcome | Running) -> Json:
+def _items(task_id: str, task: Outcome | Running) -> dict[str, Outcome | Running]:
+    return {f"{task_id}/task_{index}": item for index, item in enumerate(task.items or ())}
+
+
+def _item(task_id: str, child: Outcome | Running) -> Json:
     item: Json = {
-        "taskId": f"task_{index}",
+        "taskId": task_id,
+        **({} if child.name is None else {"name": child.name}),
+        **({} if child.item is None else {"item": child.item}),
         "agentName": child.agent_name,
         "status": _status(child),
         "output": child.output,
@@ -66,6 +75,10 @@ def _item(index: int, child: Outcome | Running) -> Json:
         }
     if child.warnings:
         item["warnings"] = list(child.warnings)
+    if child.earlier_attempts:
+        item["earlierAttempts"] = list(child.earlier_attempts)
+    if child.items is not None:
+        item["items"] = [_item(*pair) for pair in _items(task_id, child).items()]
     return item
 
 

@@ -26,6 +26,8 @@ _HOOKS: dict[tuple[type, str], dict[str, Any]] = {
         ),
         "struct_hook": lambda it, _: dict(it),
     },
+    (Job, "after"): {"unstruct_hook": list, "struct_hook": lambda it, _: tuple(map(str, it))},
+    (Job, "each"): {"unstruct_hook": lambda it: it, "struct_hook": lambda it, _: it},
     (UserMessage, "report_request"): {
         "unstruct_hook": lambda it: "mend" if it == "repair" else it,
         "struct_hook": lambda it, _: "repair" if it == "mend" else it,

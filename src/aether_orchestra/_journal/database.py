@@ -7,8 +7,7 @@
 
 import errno
 import sqlite3
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,14 +16,14 @@ from attrs import define, field
 
 from aether_orchestra._core.errors import JournalError, OrchestraError
 from aether_orchestra._journal.codec import DamagedRecord
-from aether_orchestra._journal.schema import BUSY_SECONDS, connect, version
+from aether_orchestra._journal.schema import connect, version
 
 T = TypeVar("T")
 
 _ADVICE = {
     sqlite3.SQLITE_FULL: "free some disk space, then resume the work",
     sqlite3.SQLITE_IOERR: "check that its disk works and has room, then resume the work",
-    sqlite3.SQLITE_BUSY: f"another process has held it for {BUSY_SECONDS} s",
+    sqlite3.SQLITE_BUSY: "another process keeps it locked; if it is suspended, continue or end it",
     **dict.fromkeys(
         (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR),
         "it is damaged and was left as it is; move it away to start a new one",
@@ -40,12 +39,19 @@ class _Work:
     value: Any = None
     error: Exception | None = None
 
+    async def result(self) -> Any:
+        await self.done.wait()
+        if self.error is not None:
+            raise self.error
+        return self.value
+
 
 class Database:
     """Opens its file on first use."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, busy_seconds: float) -> None:
         self._path = path
+        self._busy_seconds = busy_seconds
         self._db: sqlite3.Connection | None = None
         self._waiting: list[_Work] = []
         self._wanted = trio.Event()
@@ -53,26 +59,27 @@ class Database:
         self._threads = trio.CapacityLimiter(1)  # its own, so that busy tools cannot stall it
 
     async def read(self, function: Callable[[sqlite3.Connection], T]) -> T:
-        value: T = await self._submit(_Work(function, writes=False))
+        """It runs outside any transaction, unless it begins one."""
+        value: T = await self._submit(_Work(function, writes=False)).result()
         return value
 
     async def write(self, function: Callable[[sqlite3.Connection], T]) -> T:
-        value: T = await self._submit(_Work(function, writes=True))
-        return value
+        return await self.write_soon(function)()
+
+    def write_soon(self, function: Callable[[sqlite3.Connection], T]) -> Callable[[], Awaitable[T]]:
+        """It is committed whether or not anybody awaits its result."""
+        return self._submit(_Work(function, writes=True)).result
 
     def close(self) -> None:
         self._closed = True
         self._wanted.set()
 
-    async def _submit(self, work: _Work) -> Any:
+    def _submit(self, work: _Work) -> _Work:
         if self._closed:
             raise JournalError("the journal is closed; use it inside its `async with` block")
         self._waiting.append(work)
         self._wanted.set()
-        await work.done.wait()
-        if work.error is not None:
-            raise work.error
-        return work.value
+        return work
 
     async def serve(self) -> None:
         # Shielded: cancelled children still record how they ended. Closing ends the loop.
@@ -103,7 +110,7 @@ class Database:
 
     def _attempt(self, group: list[_Work]) -> None:
         try:
-            db = self._db = self._db or connect(self._path)
+            db = self._db = self._db or connect(self._path, self._busy_seconds)
             with db:
                 if group[0].writes:
                     db.execute("BEGIN IMMEDIATE")
@@ -131,15 +138,3 @@ class Database:
             advice = "a record in it is damaged, and was left as it is"
         where = f"the journal {self._path}" if self._path else "the temporary journal"
         return f"{where} cannot be used ({error}): {advice}"
-
-
-@asynccontextmanager
-async def open_database(path: Path | None) -> AsyncIterator[Database]:
-    """Leaving the block commits what still waits."""
-    database = Database(path)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(database.serve)
-        try:
-            yield database
-        finally:
-            database.close()

@@ -30,6 +30,7 @@ from aether_orchestra._core.outcomes import (
     UnsupportedClaim,
     Usage,
 )
+from aether_orchestra._core.questions import Answer, Question
 
 
 def _keys(alike: str = "", **different: str | None) -> dict[str, str | None]:
@@ -37,15 +38,25 @@ def _keys(alike: str = "", **different: str | None) -> dict[str, str | None]:
     return {name: name for name in alike.split()} | different
 
 
-_OUTCOME = "child_id agent_name model output usage evidence warnings check changes reason report"
+# Items have slots of their own.
+_OUTCOME = _keys(
+    "child_id agent_name model output usage evidence warnings check changes reason report "
+    "name item earlier_attempts",
+    items=None,
+)
 
 KEYS: dict[type, dict[str, str | None]] = {
-    Job: _keys("agent_name prompt model check sandbox isolation resume output_schema"),
+    Job: _keys(
+        "agent_name prompt model check sandbox isolation resume output_schema "
+        "name after start_from each"
+    ),
     Limits: _keys(
         "max_turns timeout_seconds max_depth max_concurrency max_children max_tokens max_cost_usd"
     ),
-    BatchOptions: _keys("limits context"),
-    ChildProgress: _keys("usage spent model warnings check retries unread", actions="deeds"),
+    BatchOptions: _keys("limits context model call_id"),
+    ChildProgress: _keys(
+        "usage spent model warnings check retries unread inputs cancelled", actions="deeds"
+    ),
     Action: _keys("kind name at number exit_code"),
     UserMessage: _keys("shared", own="text", report_request="plea"),
     AssistantMessage: _keys("text calls replay stop"),
@@ -54,9 +65,11 @@ KEYS: dict[type, dict[str, str | None]] = {
     ToolResult: _keys("text is_error images"),
     Image: _keys("media_type data"),
     Replay: _keys("model data"),
-    Succeeded: _keys(_OUTCOME),
-    Failed: _keys(f"{_OUTCOME} error"),
-    Stopped: _keys(f"{_OUTCOME} error"),
+    Succeeded: _OUTCOME,
+    Failed: _OUTCOME | _keys("error"),
+    Stopped: _OUTCOME | _keys("error"),
+    Question: _keys("message schema child_id task_id agent_name"),
+    Answer: _keys("action data"),
     Report: _keys("summary artifacts decisions next_steps details outcome data_json", data=None),
     Artifact: _keys("path relation note"),
     Usage: _keys("turns input_tokens cached_tokens output_tokens cost_usd seconds"),

@@ -20,7 +20,7 @@ class Owners:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._name = secrets.token_hex(16)
+        self.name = secrets.token_hex(16)
         self._lock: int | None = None
         self.left: dict[str, Closed] = {}
 
@@ -28,13 +28,13 @@ class Owners:
         """This owner's name, alive from now until `close`. Call it in a write transaction."""
         if self._folder is not None and self._lock is None:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._lock = os.open(self._folder / self._name, os.O_CREAT | os.O_RDWR, 0o600)
+            self._lock = os.open(self._folder / self.name, os.O_CREAT | os.O_RDWR, 0o600)
             locks.lock(self._lock, wait=True)
-        return self._name
+        return self.name
 
     def alive(self, name: str) -> bool:
-        if name == self._name or self._folder is None:
-            return name == self._name
+        if name == self.name or self._folder is None:
+            return name == self.name
         try:
             with (self._folder / name).open("rb") as file:
                 return not locks.lock(file.fileno(), shared=True)
@@ -49,5 +49,5 @@ class Owners:
 
     def close(self) -> None:
         if self._folder is not None and self._lock is not None:
-            (self._folder / self._name).unlink(missing_ok=True)
+            (self._folder / self.name).unlink(missing_ok=True)
             os.close(self._lock)

@@ -1,20 +1,23 @@
 """Batches and transcripts as the journal has them."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection, Row
-from typing import final
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.journal import BatchOptions, ChildProgress
 from aether_orchestra._core.limits import Limits, lowest
-from aether_orchestra._core.messages import Message
+from aether_orchestra._core.messages import Message, UserMessage
 from aether_orchestra._core.outcomes import Job, Outcome
-from aether_orchestra._journal.codec import DamagedRecord, Messages, load
+from aether_orchestra._journal.codec import Messages, load
+from aether_orchestra._journal.contexts import load_context
 from aether_orchestra._journal.owners import Owners
+
+# Begins a query, in which `tree` has the ids of the batch `:top` and of all below it.
+TREE = """WITH RECURSIVE tree (id) AS (SELECT :top UNION ALL
+    SELECT batches.id FROM batches JOIN tree ON outer_id = tree.id) """
 
 
 @frozen
@@ -28,13 +31,20 @@ class StoredEntry:
 
 @frozen(kw_only=True)
 class StoredChild:
-    """`entries` are those of this batch, and `batches` the ones that the child spawned in it."""
+    """`entries` are those of this batch, and `batches` the ones that the child spawned in it.
+
+    `previous` is its success from before a retry, while that may yet be outdated.
+    """
 
     child_id: str
     job: Job
     outcome: Outcome | None
     entries: tuple[StoredEntry, ...] = ()
     batches: tuple["StoredBatch", ...] = ()
+    previous: Outcome | None = None
+    item: str | None = None
+    items: tuple["StoredChild", ...] = ()
+    earlier_attempts: tuple["StoredChild", ...] = ()
 
 
 @frozen(kw_only=True)
@@ -68,23 +78,6 @@ class LastRun:
     job: Job
 
 
-@final
-@frozen(kw_only=True)
-class BatchSummary:
-    """A batch in brief. `reasons` counts its children by how they ended, or as `running`.
-
-    `model` is what replaced every agent's model in it, if anything did.
-    """
-
-    id: str
-    root: Path
-    created_at: datetime
-    model: str | None
-    agent_names: tuple[str, ...]
-    first_prompt: str
-    reasons: dict[str, int]
-
-
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
@@ -93,6 +86,13 @@ def is_live(batch: Row, owners: Owners) -> bool:
     return (
         batch["ended"] is None and batch["id"] not in owners.left and owners.alive(batch["owner"])
     )
+
+
+def has(db: Connection, key: str) -> bool:
+    """Whether a batch or a child has this id."""
+    query = """SELECT 1 FROM batches WHERE id = :key
+        UNION ALL SELECT 1 FROM slots WHERE child_id = :key LIMIT 1"""
+    return key.isascii() and bool(db.execute(query, {"key": key}).fetchall())
 
 
 def find(db: Connection, key: str) -> Row:
@@ -108,15 +108,26 @@ def find(db: Connection, key: str) -> Row:
     return row
 
 
-def complete(db: Connection, start: str) -> str:
-    """The one id that starts this way. With none, `start` itself, for `find` to refuse."""
+def starting_with(db: Connection, start: str) -> list[str]:
+    """Some of the ids that start this way."""
     query = """SELECT id FROM batches WHERE id BETWEEN :start AND :start || '~'
         UNION SELECT child_id FROM slots WHERE child_id BETWEEN :start AND :start || '~' LIMIT 6"""
     rows = db.execute(query, {"start": start}).fetchall() if start and start.isascii() else []
-    if len(rows) > 1:
-        some = ", ".join(row[0] for row in rows[:5]) + ", …" * (len(rows) > 5)
-        raise UsageError(f"several ids start with {start!r}: {some}")
-    return str(rows[0][0]) if rows else start
+    return [row[0] for row in rows]
+
+
+def top_of(db: Connection, key: str) -> Row:
+    """The batch at the top of the tree that this batch or child is in."""
+    row = find(db, key)
+    while row["outer_id"] is not None:
+        row = find(db, row["outer_id"])
+    return row
+
+
+def read_options(db: Connection, batch: Row) -> BatchOptions:
+    options: BatchOptions = load(batch["terms"], BatchOptions)
+    digest = batch["context"]
+    return evolve(options, context=load_context(db, digest)) if digest else options
 
 
 def read_last_run(db: Connection, child_id: str) -> LastRun:
@@ -126,7 +137,7 @@ def read_last_run(db: Connection, child_id: str) -> LastRun:
     query = "SELECT job FROM slots WHERE child_id = ? AND batch_id = ?"
     if (slot := db.execute(query, (child_id, row["id"])).fetchone()) is None:
         raise UsageError(f"{child_id} is a batch; name one of its children")
-    options: BatchOptions = load(row["terms"], BatchOptions)
+    options = read_options(db, row)
     limits, ancestors = options.limits, []
     while row["outer_id"] is not None:
         ancestors.append(row["parent_id"])
@@ -159,63 +170,73 @@ def read_batch(db: Connection, owners: Owners, row: Row, *, whole: bool) -> Stor
     for nested in db.execute("SELECT * FROM batches WHERE outer_id = ?", (row["id"],)):
         inner.setdefault(nested["parent_id"], []).append(nested)
 
-    def child(slot: Row) -> StoredChild:
-        child_id, deep = slot["child_id"], whole or slot["outcome"] is None
+    query = "SELECT * FROM slots WHERE batch_id = ? ORDER BY id"
+    slots = {slot["child_id"]: slot for slot in db.execute(query, (row["id"],)).fetchall()}
+    successors = {slot["replaced_by"] for slot in slots.values()}
+    firsts: dict[str | None, list[Row]] = {}
+    for child_id, slot in slots.items():
+        if child_id not in successors:
+            firsts.setdefault(slot["each_of"], []).append(slot)
+
+    def children(task: str | None, deep: bool) -> tuple[StoredChild, ...]:
+        return tuple(latest(slot, deep) for slot in firsts.get(task, ()))
+
+    def latest(first: Row, deep: bool) -> StoredChild:
+        attempts = [first]
+        while attempts[-1]["replaced_by"]:
+            attempts.append(slots[attempts[-1]["replaced_by"]])
+        deep = deep or attempts[-1]["reason"] is None
+        earlier = tuple(child(slot, deep) for slot in attempts[:-1])
+        return child(attempts[-1], deep, earlier)
+
+    def child(slot: Row, deep: bool, earlier: tuple[StoredChild, ...] = ()) -> StoredChild:
+        child_id = slot["child_id"]
+        entries = read_entries(db, child_id, row["id"]) if deep else ()
+        outcome = slot["outcome"] and load(slot["outcome"], Outcome)
+        outdated = entries and entries[-1].progress.inputs != slot["inputs"]
         nested = inner.get(child_id, ()) if deep else ()
         return StoredChild(
             child_id=child_id,
             job=load(slot["job"], Job),
-            outcome=slot["outcome"] and load(slot["outcome"], Outcome),
-            entries=read_entries(db, child_id, row["id"]) if deep else (),
+            outcome=outcome if slot["reason"] else None,
+            previous=None if slot["reason"] or outdated else outcome,
+            entries=entries,
             batches=tuple(read_batch(db, owners, each, whole=True) for each in nested),
+            item=slot["item"] and load(slot["item"], str),
+            items=children(child_id, deep),
+            earlier_attempts=earlier,
         )
 
-    slots = db.execute("SELECT * FROM slots WHERE batch_id = ? ORDER BY id", (row["id"],))
-    rows = slots.fetchall()
     return StoredBatch(
         id=row["id"],
         parent_id=row["parent_id"],
         root=load(row["root"], Path),
         model=row["model"],
-        options=load(row["terms"], BatchOptions),
+        options=read_options(db, row),
         warnings=load(row["warnings"], tuple[str, ...]),
         created_at=moment(row["created"]),
         ended_at=row["ended"] and moment(row["ended"]),
         cancelled=bool(row["cancelled"]),
         live=live,
-        children=tuple(map(child, rows)),
+        children=children(None, whole),
     )
 
 
 def read_entries(
     db: Connection, child_id: str, batch_id: str | None = None
 ) -> tuple[StoredEntry, ...]:
-    query = """SELECT at, messages, tally FROM entries
+    query = """SELECT * FROM entries
         WHERE child_id = ? AND batch_id = coalesce(?, batch_id) ORDER BY id"""
     # All at once: a cursor that a damaged row left open would pin this connection to the past.
-    rows = db.execute(query, (child_id, batch_id)).fetchall()
-    return tuple(
-        StoredEntry(moment(at), load(m, Messages), load(t, ChildProgress)) for at, m, t in rows
-    )
+    return tuple(entry_of(db, row) for row in db.execute(query, (child_id, batch_id)).fetchall())
 
 
-def summarize(db: Connection, owners: Owners, row: Row) -> BatchSummary:
-    unfinished = "running" if is_live(row, owners) else "interrupted"
-    counts = "SELECT coalesce(reason, ?), count(*) FROM slots WHERE batch_id = ? GROUP BY 1"
-    names = """SELECT json_extract(job, '$.agent_name') FROM slots
-        WHERE batch_id = ? AND json_valid(job) ORDER BY id"""
-    first = "SELECT job FROM slots WHERE batch_id = ? ORDER BY id LIMIT 1"
-    root, agents, prompt = Path(), [], "(a damaged record)"
-    with suppress(DamagedRecord):  # one bad row must not hide the other batches
-        root = load(row["root"], Path)
-        agents = [str(name) for (name,) in db.execute(names, (row["id"],)) if name is not None]
-        prompt = "".join(load(job, Job).prompt for (job,) in db.execute(first, (row["id"],)))
-    return BatchSummary(
-        id=row["id"],
-        root=root,
-        model=row["model"],
-        created_at=moment(row["created"]),
-        agent_names=tuple(dict.fromkeys(agents)),
-        first_prompt=prompt,
-        reasons=dict(db.execute(counts, (unfinished, row["id"]))),
-    )
+def entry_of(db: Connection, row: Row) -> StoredEntry:
+    messages: Messages = load(row["messages"], Messages)
+    if row["context"]:
+        text = load_context(db, row["context"])
+        messages = tuple(
+            evolve(each, shared=text) if isinstance(each, UserMessage) and each.shared else each
+            for each in messages
+        )
+    return StoredEntry(moment(row["at"]), messages, load(row["tally"], ChildProgress))

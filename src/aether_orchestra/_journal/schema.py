@@ -32,19 +32,35 @@ MIGRATIONS = (
             at REAL NOT NULL, messages TEXT NOT NULL, tally TEXT NOT NULL)""",
         "CREATE INDEX entries_by_child ON entries (child_id)",
     ),
+    (
+        # An item's slot names the child of its task. A retried one names its successor.
+        "ALTER TABLE slots ADD COLUMN each_of TEXT",
+        "ALTER TABLE slots ADD COLUMN item TEXT",
+        "ALTER TABLE slots ADD COLUMN replaced_by TEXT",
+        # The fingerprint of the inputs that its outcome answers.
+        "ALTER TABLE slots ADD COLUMN inputs TEXT NOT NULL DEFAULT ''",
+        "CREATE TABLE contexts (digest TEXT PRIMARY KEY, text TEXT NOT NULL)",
+        "ALTER TABLE batches ADD COLUMN context TEXT",
+        "ALTER TABLE entries ADD COLUMN context TEXT",
+        """CREATE TABLE requests (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            batch_id TEXT NOT NULL REFERENCES batches ON DELETE CASCADE,
+            kind TEXT NOT NULL, child_id TEXT, body TEXT NOT NULL, reply TEXT)""",
+    ),
 )
 
 
-def connect(path: Path | None) -> sqlite3.Connection:
+def connect(path: Path | None, busy_seconds: float) -> sqlite3.Connection:
     """Open a journal at the present version. With no path it is private, and ends with us."""
     if path is not None:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (path.parent.parent, path.parent):  # the state directory, and its own
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # SQLite gives its side files this one's mode. Closing any descriptor of a database
         # drops the process's locks on it, so only a file that is new is opened here.
         with suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     db = sqlite3.connect(
-        path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        path or "", timeout=busy_seconds, isolation_level=None, check_same_thread=False
     )
     try:
         db.row_factory, db.text_factory = sqlite3.Row, decode
@@ -52,7 +68,7 @@ def connect(path: Path | None) -> sqlite3.Connection:
             if path is not None and not found:
                 path.chmod(0o600)  # it may be an empty file that the caller made
             _migrate(db, path)
-        _use_wal(db)
+        _use_wal(db, busy_seconds)
         # A commit then survives the process at once, and a power cut after a checkpoint.
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA foreign_keys = ON")
@@ -93,9 +109,9 @@ def _migrate(db: sqlite3.Connection, path: Path | None) -> None:
         db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
-def _use_wal(db: sqlite3.Connection) -> None:
+def _use_wal(db: sqlite3.Connection, busy_seconds: float) -> None:
     """This one statement can fail at once, without SQLite's own wait, if two processes race."""
-    deadline = time.monotonic() + BUSY_SECONDS
+    deadline = time.monotonic() + busy_seconds
     while True:
         try:
             db.execute("PRAGMA journal_mode = WAL")

@@ -1,7 +1,7 @@
 """Past and running work, read from the journal alone, so broken settings are no obstacle."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -11,10 +11,11 @@ import trio
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import RETENTION, SqliteJournal, open_journal
-from aether_orchestra._journal.reading import BatchSummary
+from aether_orchestra._journal.files import JournalPaths
+from aether_orchestra._journal.summaries import BatchSummary
 from aether_orchestra._orchestra.project import StrPath
 from aether_orchestra._settings.ownership import project_root
-from aether_orchestra._settings.state import journal_path
+from aether_orchestra._settings.state import state_directory
 from aether_orchestra._tools.saved_output import remove_abandoned
 from aether_orchestra._util.groups import unwrapped
 
@@ -24,13 +25,21 @@ def open_store() -> Store:
     return Store(dict(os.environ))
 
 
+def journal_paths(environ: Mapping[str, str], root: Path, journal: bool | StrPath) -> JournalPaths:
+    """The project's own if `journal` is true, and none if it is false."""
+    if journal is True:
+        return JournalPaths.in_state(state_directory(environ), root)
+    return JournalPaths(Path(journal).absolute() if journal else None)
+
+
 @asynccontextmanager
 async def open_history(
     root: StrPath, journal: StrPath | None = None
 ) -> AsyncIterator[SqliteJournal]:
-    path = journal_path(os.environ) if journal is None else Path(journal)
+    project = project_root(root)
+    paths = journal_paths(os.environ, project, journal or True)
     with unwrapped():
-        async with open_journal(path, project_root(root)) as store:
+        async with open_journal(paths, project) as store:
             yield store
 
 
@@ -41,7 +50,7 @@ async def list_batches(
     all_projects: bool = False,
     limit: int | None = None,
 ) -> list[BatchSummary]:
-    """The project's batches, newest first. `journal` names a file other than the shared one."""
+    """The project's batches, newest first. `journal` names a file other than its own."""
     if limit is not None and limit < 1:
         raise UsageError(f"limit must be at least 1, not {limit}")
     async with open_history(root, journal) as store:

@@ -110,27 +110,41 @@ class Orchestra:
         limits: Limits | None = None,
         context: str | None = None,
         on_question: OnQuestion | None = None,
+        detach: bool = False,
     ) -> Batch:
         """Record and start the jobs. The children belong to the orchestra, not to the caller.
 
-        If this is cancelled, nothing has started. The options are `run`'s.
+        If this is cancelled, nothing has started. With `detach`, they belong to a process of
+        their own, which outlives the orchestra; that needs a journal, and agents that the
+        settings define. The other options are `run`'s.
         """
         options = check_options(limits, context)
-        return (await self._batches.start(check_jobs(jobs), options, on_question)).handle
+        start = self._batches.detach if detach else self._batches.start
+        return (await start(check_jobs(jobs), options, on_question)).handle
 
-    async def batch(self, id: str) -> Batch:
+    async def batch(self, id: str, *, on_question: OnQuestion | None = None) -> Batch:
         """A running or past batch, by its id; or by a child's, the latest that the child is in.
 
-        One that another process is running can be watched and waited for, but not controlled.
+        If another process runs it, `on_question` answers its children's questions from here.
         """
-        return (await self._batches.find(id)).handle
+        return (await self._batches.find(id, on_question)).handle
 
     async def resume(self, batch_id: str, *, on_question: OnQuestion | None = None) -> Batch:
         """Start a batch's interrupted children again, each from its last recorded turn.
 
         With none to start, the batch is returned as it ended.
         """
-        return (await self._batches.resume(batch_id, on_question)).handle
+        return (await self._batches.reopen(batch_id, on_question)).handle
+
+    async def retry(
+        self, batch_id: str, *, model: str | None = None, on_question: OnQuestion | None = None
+    ) -> Batch:
+        """Run again, in the same batch, all that did not succeed and what waits for that.
+
+        Interrupted and cancelled children go on from their history. The others start afresh,
+        under new ids. `model` is a model or an alias for all of them.
+        """
+        return (await self._batches.reopen(batch_id, on_question, retry=True, model=model)).handle
 
     async def message(
         self, child_id: str, message: str, *, on_question: OnQuestion | None = None

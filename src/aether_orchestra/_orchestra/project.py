@@ -35,12 +35,19 @@ def load_project(root: StrPath, model: str | None = None, given: Given = NOTHING
     settings = evolve(settings, problems=(*settings.problems, *warnings))
     if model is None:
         return settings
-    try:
-        model = settings.catalog.expand(model)
-    except SettingsError as error:
-        raise UsageError(f"model: {error}") from None
+    model = expand_model(model, settings)
     agents = {name: evolve(agent, model=model) for name, agent in settings.agents.items()}
     return evolve(settings, agents=agents)
+
+
+def expand_model(model: object, settings: Settings) -> str:
+    """The models that a caller's name or alias stands for. Raises `UsageError`."""
+    if not isinstance(model, str):
+        raise UsageError(f"model: expected a name, got {type(model).__name__}")
+    try:
+        return settings.catalog.expand(model)
+    except SettingsError as error:
+        raise UsageError(f"model: {error}") from None
 
 
 def spawn_choices(settings: Settings) -> SpawnChoices:

@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 
 import trio
 from attrs import frozen
@@ -14,7 +13,10 @@ from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.questions import OnQuestion
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import RETENTION, SqliteJournal, open_journal
+from aether_orchestra._orchestra.admission import Admission
 from aether_orchestra._orchestra.batches import Batches
+from aether_orchestra._orchestra.detaching import Detacher
+from aether_orchestra._orchestra.history import journal_paths
 from aether_orchestra._orchestra.project import StrPath
 from aether_orchestra._orchestra.reloading import SettingsReloader
 from aether_orchestra._orchestra.wiring import Wiring, load_for
@@ -22,7 +24,6 @@ from aether_orchestra._program.agents import Program
 from aether_orchestra._providers import open_providers
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._settings.ownership import project_root
-from aether_orchestra._settings.state import journal_path
 from aether_orchestra._util.groups import unwrapped
 from aether_orchestra._util.secrets import Secrets
 
@@ -50,14 +51,15 @@ async def open_runtime(
     on_question: OnQuestion | None = None,
     journal: bool | StrPath = False,
     trust: bool = False,
+    detached: bool = False,
 ) -> AsyncIterator[Runtime]:
     environ = dict(os.environ)
-    path = journal_path(environ) if journal is True else Path(journal) if journal else None
     load = partial(load_for, program, project_root(root), limits, trust=trust)
     settings, secrets = load(), Secrets()
+    paths = journal_paths(environ, settings.root, journal)
     with unwrapped():
         async with (
-            open_journal(path, settings.root, program.model) as store,
+            open_journal(paths, settings.root, program.model) as store,
             open_providers(environ, settings.catalog) as providers,
             trio.open_nursery() as nursery,
         ):
@@ -68,17 +70,25 @@ async def open_runtime(
                 program=program,
                 providers=providers,
                 journal=store,
-                journal_path=path,
                 on_question=on_question,
             )
             reloader = SettingsReloader(load, wiring.build, nursery)
             await reloader.begin(settings)
             changes = Store(environ)
             await changes.recover()
-            if path is not None:
+            if paths.own is not None:
                 with suppress(JournalError):  # new work does not depend on it
                     await changes.prune(RETENTION, None, store.has)
-            batches = Batches(reloader, store, changes, nursery, wiring.live)
+            batches = Batches(
+                reloader=reloader,
+                journal=store,
+                changes=changes,
+                nursery=nursery,
+                live=wiring.live,
+                admission=Admission(store, changes, custom=program.runner is not None),
+                detacher=Detacher(settings.root, program, limits, paths, environ, trust),
+                detached=detached,
+            )
             try:
                 yield Runtime(reloader, batches, store, changes)
             finally:

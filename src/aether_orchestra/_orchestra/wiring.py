@@ -1,6 +1,7 @@
 """From one version of the settings to the environment that batches run in."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -13,6 +14,7 @@ from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.questions import OnQuestion
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import SqliteJournal
+from aether_orchestra._orchestra.globs import matching_paths
 from aether_orchestra._orchestra.keys import public_environ, search_key
 from aether_orchestra._orchestra.project import load_project, spawn_choices
 from aether_orchestra._program.agents import Program
@@ -50,7 +52,6 @@ class Wiring:
     program: Program
     providers: Providers
     journal: SqliteJournal
-    journal_path: Path | None
     on_question: OnQuestion | None
     live: dict[str, BatchState] = field(factory=dict)
 
@@ -68,6 +69,8 @@ class Wiring:
             live=self.live,
             on_question=self.on_question,
             tracing=services.telemetry.tracing,
+            glob=partial(matching_paths, services.tools.environ),
+            find_spawned=self.journal.reopen_spawned,
         )
 
     def _services(self, settings: Settings, nursery: trio.Nursery) -> Services:
@@ -82,7 +85,7 @@ class Wiring:
             spawn_choices=spawn_choices(settings),
             live=self.live,
             python_tools=self.program.tools_for,
-            journal=self.journal_path and self.journal_path.absolute(),
+            journal=None if self.journal.paths.state else self.journal.paths.own,
         )
         return Services(
             settings=settings,

@@ -11,6 +11,7 @@ from attrs import asdict, evolve
 from aether_orchestra._bridge.caller import Portal, run_on_caller_loop
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import LimitReached
+from aether_orchestra._core.inputs import inputs_text
 from aether_orchestra._core.messages import AssistantMessage, UserMessage
 from aether_orchestra._core.outcomes import (
     UNKNOWN_USAGE,
@@ -34,7 +35,8 @@ def custom_runner(function: Runner) -> BaseRunner:
     @asynccontextmanager
     async def runner(job: Job, context: ChildContext) -> AsyncIterator[Work[Outcome | None]]:
         # It reads its directory from its context, so it needs none of the notes.
-        prompt = UserMessage(job.prompt, shared=context.shared_text)
+        told = [inputs_text(context.inputs.results)] if context.inputs.results else []
+        prompt = UserMessage("\n\n".join([job.prompt, *told]), shared=context.shared_text)
         await context.begin(prompt)
         yield partial(_work, function, job, prompt.text, context)
 

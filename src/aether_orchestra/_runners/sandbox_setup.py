@@ -15,7 +15,7 @@ from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._process import describe_exit, run_command
 from aether_orchestra._process.sandbox import INSTALL, Sandbox
-from aether_orchestra._settings.state import journal_path, state_directory
+from aether_orchestra._settings.state import state_directory
 from aether_orchestra._tools.coding.workspace import PROTECTED_NAMES, configuration_paths, real
 from aether_orchestra._tools.flags import relocate
 from aether_orchestra._tools.saved_output import SavedOutput
@@ -58,7 +58,7 @@ def _plan(
     fixed = {*settings, *git, *map(real, ours), *(directory / name for name in PROTECTED_NAMES)}
     shown = {root, *git, *skills, *tools.settings.allow_paths}
     sockets = filter(None, ("/run", "/var/run", "/var/tmp", environ.get("XDG_RUNTIME_DIR")))
-    journals = filter(None, (journal_path(environ), tools.journal))
+    journals = [tools.journal] if tools.journal else []
     return Sandbox(
         program=program,
         directory=directory,

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
@@ -12,6 +12,7 @@ from aether_orchestra._runners.agents import UnknownAgent, resolve_agent
 from aether_orchestra._runners.checks import with_checks
 from aether_orchestra._runners.claims import with_claims
 from aether_orchestra._runners.custom import custom_runner
+from aether_orchestra._runners.inputs import with_diffs, with_inputs
 from aether_orchestra._runners.loop import loop_runner
 from aether_orchestra._runners.place import with_place
 from aether_orchestra._runners.protocol import ChildRunner, run_once
@@ -28,13 +29,15 @@ def runner_for(job: Job, agent: AgentDefinition, services: Services) -> ChildRun
     """A wrapper that the job does not need returns what it is given. Raises `SetupError`."""
     base = custom_runner(services.custom) if services.custom else loop_runner(agent, services)
     runner = with_report(base)
+    # Innermost first.
     for wrap in (
         with_place,
         with_claims,
         with_checks,
         with_sandbox,
         with_worktree,
-    ):  # innermost first
+        with_inputs,
+    ):
         runner = wrap(runner, job, agent, services)
     return runner
 
@@ -51,7 +54,9 @@ class AgentRunner:
         try:
             agent = resolve_agent(job, services.settings, custom=services.custom is not None)
             if not services.custom:
+                agent = evolve(agent, model=context.model) if context.model else agent
                 context.state.use_model(agent.model)
+            context = await with_diffs(context, services)
             if self.remote:
                 return await self.remote(job, agent, context)
             return await run_once(runner_for(job, agent, services), job, context)

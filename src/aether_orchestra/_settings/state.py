@@ -9,7 +9,3 @@ import platformdirs
 def state_directory(environ: Mapping[str, str]) -> Path:
     chosen = environ.get("AETHER_ORCHESTRA_STATE")
     return Path(chosen or platformdirs.user_state_path("aether-orchestra")).resolve()
-
-
-def journal_path(environ: Mapping[str, str]) -> Path:
-    return state_directory(environ) / "journal.db"

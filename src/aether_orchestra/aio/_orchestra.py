@@ -108,6 +108,7 @@ class Orchestra(Mirror[core.Orchestra]):
     start = returning(core.Orchestra.start, Batch, undo=core.Batch.cancel)
     batch = returning(core.Orchestra.batch, Batch)
     resume = returning(core.Orchestra.resume, Batch)
+    retry = returning(core.Orchestra.retry, Batch)
     message = returning(core.Orchestra.message, Batch)
     start_call = returning(core.Orchestra.start_call, ParentCall, undo=_cancel_owned)
     transcript = awaited(core.Orchestra.transcript)

@@ -1,0 +1,52 @@
+"""The process of a detached batch. It reads an `Order`, and exits when the batch ends."""
+
+import os
+import signal
+import sys
+
+import trio
+
+from aether_orchestra._core.errors import OrchestraError
+from aether_orchestra._journal.codec import load
+from aether_orchestra._orchestra.detaching import STARTED, Order
+from aether_orchestra._orchestra.runtime import open_runtime
+from aether_orchestra._program.agents import Program
+
+
+async def _own(order: Order) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with open_runtime(
+            order.root,
+            Program(model=order.model),
+            limits=order.limits,
+            journal=order.journal or True,
+            trust=order.trust,
+            detached=True,
+        ) as runtime:
+            batch = await runtime.batches.start(order.jobs, order.options, None)
+            print(STARTED + batch.id, flush=True)  # If its caller has gone, this ends the batch.
+            for descriptor in range(3):
+                os.dup2(nowhere := os.open(os.devnull, os.O_RDWR), descriptor)
+                os.close(nowhere)
+
+            async def interrupt_on_signal() -> None:
+                await anext(signals)
+                batch.interrupt()
+
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(interrupt_on_signal)
+                await batch.wait()
+                nursery.cancel_scope.cancel()
+
+
+def main() -> None:
+    if os.fork():  # As an orphan, it is in no tree of processes that a host kills.
+        os._exit(0)
+    try:
+        trio.run(_own, load(sys.stdin.buffer.read().decode(), Order))
+    except OrchestraError as error:
+        sys.exit(" ".join(str(error).splitlines()))
+
+
+if __name__ == "__main__":
+    main()
