@@ -23,6 +23,10 @@ PNG = base64.b64decode(
         ("edit_file", {"file": "a", "edits": {"oldText": "one", "newText": "two"}}),
         ("edit_file", {"path": "a", "filePath": "a", "old_str": "one", "new_str": "two"}),
         ("write_file", {"file_name": "a", "contents": "two"}),
+        (
+            "bash",
+            {"command": ["bash", "-lc", "true; printf two > ../a # it"], "workdir": ".aether"},
+        ),
         ("bash", {"cmd": "printf two > a", "timeout_ms": "60000"}),
     ],
 )
@@ -68,7 +72,13 @@ def test_near_forms_of_reads_are_taken_and_two_meanings_are_not(project, use):
             "return total(item, tax)",
             'Line 2 has "s" after "return total(item"',
         ),
-        ("def f():\n    return 1\n", "    1\tdef f():", "1\tdef f():\nLine 1 has"),
+        (
+            "if x:\n        go()",
+            "if x:\n    go()",
+            "has 8 spaces at the start, where oldString has 4",
+        ),
+        ("x = 1\n\nreturn x + 1", "x = 1\nreturn x + 1", "Line 2 has nothing at the start"),
+        ("def f():\n    return 1\n", "    1\tdef f():", 'oldString has "    1\\t"'),
     ],
 )
 def test_a_failed_edit_names_the_nearest_text_and_the_difference(text, old, said):
@@ -87,6 +97,8 @@ def test_a_failed_edit_says_what_it_can(project, use):
     assert "newString is at line 1" in made
     assert "The nearest text is:\n    1\tlimit = compute(10)\n" in near
     assert "Read the file again" in far
+    same = ("edit_file", {"path": "a", "old": "10", "new": "10"})
+    assert "change nothing" in use(("read_file", {"path": "a"}), same)[1]
 
 
 def test_a_missing_file_gets_the_nearest_name(project, use):
@@ -105,6 +117,15 @@ def test_a_missing_file_gets_the_nearest_name(project, use):
     for result, end in zip(results, expected.values(), strict=True):
         assert result.endswith(end)
     assert "Did you mean src/core?" in folder
+
+
+def test_a_name_is_found_however_its_accents_are_stored(project, use):
+    path = project.write("e\u0301.txt", "one")
+    use(
+        ("read_file", {"path": "\u00e9.txt"}),
+        ("write_file", {"path": "\u00e9.txt", "content": "two"}),
+    )
+    assert path.read_text() == "two"
 
 
 def test_an_image_is_shown_unless_it_would_fail_the_request(project, model):

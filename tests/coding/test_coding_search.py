@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from support.repository import git
+
 
 def grep(pattern, **more):
     return "grep", {"pattern": pattern, **more}
@@ -174,3 +176,23 @@ def test_matches_in_a_long_line_are_shown_with_their_columns(project, use):
     assert first.endswith("é […]")
     assert second.endswith("érare=2 end")
     assert read.startswith("    2\trare=2 end")
+
+
+def test_all_of_a_named_ignored_folder_is_searched(project, use):
+    git(project.root, "init", "-q")
+    project.write(".gitignore", "node_modules\ndist\n")
+    for name in ("node_modules/p/README", "node_modules/p/dist/i.js", "src/dist/j.js"):
+        project.write(name, "rare\n")
+    whole, tracked, folder = use(
+        grep("rare", path="node_modules/p"), grep("rare", path="src"), find("deep")
+    )
+    assert whole == "node_modules/p/README:1:rare\nnode_modules/p/dist/i.js:1:rare"
+    assert tracked.startswith("No matches.\n[Files that git ignores match, such as src/dist/j.js.")
+    assert folder == "No files.\n[Folders: src/deep]"
+
+
+def test_a_pattern_that_matches_only_as_text_is_taken_so(project, use):
+    project.write("f.py", "call(x)\nrow[0]\nrow0\n")
+    closed, unclosed, both = use(grep("call(x)", glob="*.py,*.rs"), grep("call("), grep("row[0]"))
+    assert closed == unclosed == "f.py:1:call(x)\n[The pattern matches only as plain text.]"
+    assert both == "f.py:3:row0"

@@ -81,7 +81,7 @@ def _matches(text: bytes, edit: Edit, index: int) -> list[_Match]:
     if not starts:
         raise ToolError(f"edits[{index}]: oldString is not in the file. {_way_on(text, old, new)}")
     if len(starts) > 1 and not edit.replace_all:
-        lines = ", ".join(str(text.count(b"\n", 0, start) + 1) for start in starts)
+        lines = ", ".join(dict.fromkeys(str(text.count(b"\n", 0, at) + 1) for at in starts))
         raise ToolError(
             f"edits[{index}]: oldString matches more than once (lines {lines}). Add the text "
             "around it until it is unique, or set replaceAll."

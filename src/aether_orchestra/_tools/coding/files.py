@@ -165,6 +165,8 @@ class FileTools:
                     file.read(),
                 )
             data, lines = apply_edits(old, edits, self._workspace.environment.secrets)
+            if data == old:
+                raise ToolError("These edits change nothing: newString is the same as oldString.")
             after = disk.replace(path, data)
             places = [*map(str, dict.fromkeys(lines))]
             where = ", ".join(places[:_LINES_NAMED]) + ("…" if places[_LINES_NAMED:] else "")

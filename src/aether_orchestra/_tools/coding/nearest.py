@@ -30,6 +30,10 @@ def folded(text: str) -> str:
 def difference(actual: str, given: str, name: str) -> str:
     """Where two lines first differ, to follow "has"."""
     head = sum(1 for _ in takewhile(bool, map(eq, actual, given)))
+    if not actual[:head].strip() and actual.strip() == given.strip():
+        indents = [_spelt(each[: len(each) - len(each.lstrip())]) for each in (actual, given)]
+        if indents[0] != indents[1]:
+            return f"{indents[0]} at the start, where {name} has {indents[1]}"
     one, other = actual[head : head + _MAX_LINE_CHARS], given[head : head + _MAX_LINE_CHARS]
     blocks = SequenceMatcher(None, one, other, autojunk=False).get_matching_blocks()
     same = next(b for b in blocks if b.size > 2 or b.a + b.size == len(one) or b.size == 0)
@@ -62,7 +66,7 @@ def nearest_text(text: str, old: str) -> str | None:
     else:
         return f"The nearest text is at line {start + 1}; the line breaks around it differ."
     first = start + max(at - _LINES_SHOWN // 2, 0)
-    shown = enumerate(lines[first : start + len(wanted)][:_LINES_SHOWN], first + 1)
+    shown = enumerate(lines[first : start + len(wanted) + 1][:_LINES_SHOWN], first + 1)
     page = "\n".join(f"{number:5}\t{each[:_MAX_LINE_CHARS]}" for number, each in shown)
     if opens and part[:1].strip():
         line = line[_alignment(line, part) :]
@@ -81,7 +85,11 @@ def _best_start(lines: list[str], wanted: list[str]) -> int | None:
             if at <= number and len(line) > 3:
                 votes[number - at] += len(line)
     if votes:
-        return votes.most_common(1)[0][0]
+        # If a line is missing or added, the difference is best found from the first line on.
+        start, first = votes.most_common(1)[0][0], folded(wanted[0])
+        near = range(max(start - _LINES_SHOWN, 0), min(start + _LINES_SHOWN, len(lines)))
+        starts = (number for number in near if plain[number] == first)
+        return min(starts, key=lambda number: abs(number - start), default=start)
     # No line is there whole, so look for the words of the longest.
     longest = max(places, key=len)
     part, at = longest[:_MAX_LINE_CHARS], places[longest][0]

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from attrs import evolve, frozen
 
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._tools.coding import disk, ripgrep
+from aether_orchestra._tools.coding.git import in_repository
+from aether_orchestra._tools.coding.git.process import read_only_git
 from aether_orchestra._tools.coding.workspace import Workspace, explained, real
 from aether_orchestra._tools.walk import walk
 
@@ -36,6 +39,8 @@ class Scope:
     ) -> "Scope":
         if not glob and "*" in path and not os.path.lexists(workspace.root / path):
             path, glob = "", path
+        if glob and re.fullmatch(r"\*[^{},]*(?:, ?\*[^{},]*)+", glob):
+            glob = f"{{{glob.replace(', ', ',')}}}"
         place = await workspace.existing(path)
         with explained(path or "."):
             found = disk.kind_of(place.stat())
@@ -52,7 +57,7 @@ class Scope:
             place = workspace.resolve(str(place.joinpath(*folders[:depth])))
             glob = "/".join([*folders[depth:], name or "**"])
             glob = glob if glob.startswith("**") else f"/{glob}"
-        return cls(workspace, place, ".", glob, kind)
+        return cls(workspace, place, ".", glob, kind, await _is_ignored(workspace, place))
 
     def show(self, name: str) -> str:
         """One of rg's file names, as results give it."""
@@ -63,17 +68,16 @@ class Scope:
         output = await self.as_name_or_glob(flags)
         if output.text or output.shortfall or self.target != ".":
             return output, list(filter(None, [output.shortfall]))
+        if self.with_ignored:
+            return output, await self._links_and_folders()
         wider = evolve(self, with_ignored=True)
-        spelt = [
-            part for part in (self.glob or "").split("/") if part and not _WILDCARD.search(part)
-        ]
-        if self.folder != self.workspace.root or spelt:
+        if await self._names_what_it_wants():
             if (output := await wider.as_name_or_glob(flags)).text:
                 return output, list(filter(None, ["Git ignores these files.", output.shortfall]))
             notes = [output.shortfall]
         else:
             notes = [await self._ignored(wider, flags)]
-        return output, list(filter(None, [*notes, await self._links()]))
+        return output, list(filter(None, [*notes, *await self._links_and_folders()]))
 
     async def run(
         self, flags: Sequence[str], *targets: str, seconds: float = ripgrep.TIMEOUT_SECONDS
@@ -101,6 +105,13 @@ class Scope:
         except ToolError:  # such as `[user-id]`, which is no class of characters
             return output
 
+    async def _names_what_it_wants(self) -> bool:
+        """Whether the glob spells out a name, or the folder has only ignored files."""
+        if any(part and not _WILDCARD.search(part) for part in (self.glob or "").split("/")):
+            return True
+        everything = evolve(self, glob=None, kind=None)
+        return self.folder != self.workspace.root and not (await everything.run(["--files"])).text
+
     async def _ignored(self, wider: "Scope", flags: Sequence[str]) -> str | None:
         names = [] if "--files" in flags else ["--files-with-matches"]
         try:
@@ -114,17 +125,30 @@ class Scope:
             return f"Files that git ignores match, such as {some}. Give one or its folder as path."
         return "Files that git ignores were not all searched." if output.shortfall else None
 
-    async def _links(self) -> str | None:
-        """Links that could hide a match. What one leads to in the folder was searched anyway."""
-        name, links = (self.glob or "").rpartition("/")[2], []
+    async def _links_and_folders(self) -> list[str]:
+        """Links that could hide a match, and folders of the name that was asked for."""
+        parts, links, folders = (self.glob or "").split("/"), [], []
+        workspace = self.workspace
         for entry in await walk(self.folder):
             if entry.is_symlink() and (to := real(path := Path(entry.path))).exists():
-                named = entry.name in (self.glob or "").split("/") or (name and path.match(name))
-                hides = named or not to.is_relative_to(self.folder)
-                if hides and self.workspace.rules.may_read(path):
-                    where = self.workspace.show(to)
+                named = entry.name in parts or fnmatchcase(entry.name, parts[-1])
+                # What a link leads to inside the folder was searched anyway.
+                if (named or not to.is_relative_to(self.folder)) and workspace.rules.may_read(path):
+                    where = workspace.show(to)
                     where = "outside the project" if where.startswith("/") else where
-                    links.append(f"{self.workspace.show(path)} -> {where}")
-        if not links:
-            return None
-        return f"A link is followed only if you give it as path: {', '.join(links[:_MAX_NAMED])}"
+                    links.append(f"{workspace.show(path)} -> {where}")
+            elif entry.name == parts[-1] and workspace.rules.may_read(path := Path(entry.path)):
+                folders += [workspace.show(path)] if entry.is_dir(follow_symlinks=False) else []
+        notes = {"A link is followed only if you give it as path": links, "Folders": folders}
+        return [f"{note}: {', '.join(each[:_MAX_NAMED])}" for note, each in notes.items() if each]
+
+
+async def _is_ignored(workspace: Workspace, folder: Path) -> bool:
+    """Whether git ignores what is in a folder. Whoever names such a one means all of it."""
+    if workspace.root not in folder.parents or not in_repository(workspace.root):
+        return False
+    try:
+        done = await read_only_git(workspace).run("check-ignore", "--no-index", f"{folder}/x")
+    except ToolError:  # as inside a submodule
+        return False
+    return done.exit_code == 0

@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
@@ -13,6 +14,7 @@ from attrs import frozen
 from pydantic import BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
+from aether_orchestra._core.errors import ToolError
 from aether_orchestra._tools.coding import disk, matches, ripgrep
 from aether_orchestra._tools.coding.pages import MAX_PAGE_BYTES
 from aether_orchestra._tools.coding.scope import Scope
@@ -44,6 +46,19 @@ def _fit(rows: Iterable[str], limit: int | None = None) -> list[str]:
 def _result(rows: Sequence[str], shown: int, total: int, what: str, notes: Sequence[str]) -> str:
     cut = [f"These are the first {shown} of {total} {what}; narrow the search."] * (shown < total)
     return "\n".join([*(rows or [f"No {what}."]), *(f"[{note}]" for note in (*cut, *notes))])
+
+
+async def _meant_as_text(scope: Scope, pattern: str, flags: Sequence[str]) -> bool:
+    """Whether a pattern such as `f(x)` is in the files, and as an expression finds nothing."""
+    if "\\" in pattern or not re.search(r"(?:^|\w)[(\[]", pattern) or "|" in pattern:
+        return False
+    flags = [*flags, "--files-with-matches"]
+    if not (await scope.as_name_or_glob([*flags, "--fixed-strings"])).text:
+        return False
+    try:
+        return not (await scope.as_name_or_glob(flags)).text
+    except ToolError:
+        return True
 
 
 def _describe(path: Path) -> str:
@@ -84,6 +99,8 @@ class SearchTools:
         scope = await Scope.of(self._workspace, path, glob, type)
         flags = ripgrep.pattern_flags(pattern, multiline=multiline)
         flags += ["--ignore-case"] if case_insensitive else []
+        as_text = await _meant_as_text(scope, pattern, flags)
+        flags += ["--fixed-strings"] if as_text else []
         if output_mode == "content":
             before, after = (
                 (context_around or 0) if side is None else side
@@ -98,7 +115,7 @@ class SearchTools:
             rows = _fit(map(scope.show, found), head_limit)
             result = _result(rows, len(rows), len(found), "matching files", notes)
         self._workspace.note("shown", scope.folder / scope.target)
-        return result
+        return f"{result}\n[The pattern matches only as plain text.]" if as_text else result
 
     @tool(READS)
     async def find(
@@ -154,7 +171,7 @@ class SearchTools:
         lines = await disk.run_sized(len(output.text), lambda: list(output.lines()))
         if output.text and not lines:
             return "A binary file matches."
-        counts = list(accumulate(line.matched for line in lines))
+        counts = list(accumulate(int(line.matched) for line in lines))
         if limit and limit in counts:
             last = counts.index(limit)
             lines = [

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from typing import Annotated
 
 import trio
@@ -38,11 +39,15 @@ _LEFT_RUNNING = (
 
 
 def _as_line(arguments: Json) -> Json:
-    """Accept a command in the form `["bash", "-lc", LINE]`."""
-    match arguments.get("command"):
+    """Accept a command in the form `["bash", "-lc", LINE]`, and a folder to run it in."""
+    given, key = dict(arguments), "command" if "command" in arguments else "cmd"
+    match given.get(key):
         case ["bash" | "sh" | "/bin/bash", "-c" | "-lc", str(line)] | [str(line)]:
-            return arguments | {"command": line}
-    return arguments
+            given[key] = line
+    name = next((name for name in ("workdir", "cwd") if isinstance(given.get(name), str)), None)
+    if name and isinstance(given.get(key), str):
+        given[key] = f"cd -- {shlex.quote(given.pop(name) or '.')} && {{ {given[key]}\n}}"
+    return given
 
 
 @frozen

@@ -1,6 +1,7 @@
 """Which paths a child's file tools may touch."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -92,6 +93,9 @@ class Workspace:
             raise ToolError(f"{one_line(given)} is not a valid path.")
         spelt = Path.home() / given[2:] if given.startswith("~/") else self.root / given
         with explained(given):
+            if not given.isascii():  # A model cannot tell the two ways to write "é" apart.
+                forms = (Path(unicodedata.normalize(form, str(spelt))) for form in ("NFC", "NFD"))
+                spelt = next(filter(os.path.lexists, (spelt, *forms)), spelt)
             path = real(spelt)
             # After a loop, realpath leaves links unfollowed, as in loop/../link.
             if path != spelt and path != real(path):

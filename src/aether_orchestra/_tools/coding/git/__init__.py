@@ -5,6 +5,7 @@ It shows what the file tools would: nothing outside the root, and no file that a
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,6 +15,7 @@ from attrs import frozen
 from pydantic import Field
 
 from aether_orchestra._core.errors import ToolError
+from aether_orchestra._core.messages import Json
 from aether_orchestra._tools.coding.git.arguments import SHOWING, GitCommand, is_among, parse
 from aether_orchestra._tools.coding.git.process import ReadOnlyGit, read_only_git
 from aether_orchestra._tools.coding.workspace import Workspace
@@ -36,12 +38,17 @@ def in_repository(directory: Path) -> bool:
     return any(os.path.lexists(each / ".git") for each in (directory, *directory.parents))
 
 
+def _as_line(arguments: Json) -> Json:
+    """Accept a command as a list of words."""
+    return {k: shlex.join(map(str, v)) if isinstance(v, list) else v for k, v in arguments.items()}
+
+
 @frozen
 class GitTool:
     _workspace: Workspace
     _saved: BatchOutput
 
-    @tool(READS)
+    @tool(READS, adapt=_as_line)
     async def git(
         self,
         command: Annotated[
@@ -57,7 +64,7 @@ class GitTool:
         asked, workspace = parse(command), self._workspace
         workspace.rules.check_command(asked.line, workspace.root)
         workspace.actions.note("may_read")
-        git = await read_only_git(workspace)
+        git = await read_only_git(workspace).without_filters()
         revisions, paths = await self._operands(git, asked)
         flags = [self._line_range(f) if asked.name == "log" else f for f in asked.flags]
         if asked.name == "log" and not any(".." in each for each in revisions):

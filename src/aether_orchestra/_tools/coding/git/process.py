@@ -101,7 +101,8 @@ class ReadOnlyGit:
             yield evolve(self, environ={**self._environ, "GIT_INDEX_FILE": copy})
 
 
-async def read_only_git(workspace: Workspace) -> ReadOnlyGit:
+def read_only_git(workspace: Workspace) -> ReadOnlyGit:
+    """For a command that reads the working files, go on with `without_filters`."""
     given = workspace.environment.environ
     environ = {k: v for k, v in given.items() if k[:4] != "GIT_" or k.startswith(_KEPT)}
     # The project could have a program named git, as in node_modules/.bin.
@@ -109,5 +110,4 @@ async def read_only_git(workspace: Workspace) -> ReadOnlyGit:
     folders = (each for each in os.get_exec_path(given) if each.startswith("/"))
     path = os.pathsep.join(f for f in folders if not any(map(real(f).is_relative_to, theirs)))
     options = [part for setting in _SETTINGS for part in ("-c", setting)]
-    git = ReadOnlyGit(workspace.root, environ | _VARIABLES | {"PATH": path or os.defpath}, options)
-    return await git.without_filters()
+    return ReadOnlyGit(workspace.root, environ | _VARIABLES | {"PATH": path or os.defpath}, options)
