@@ -78,7 +78,7 @@ def test_near_forms_of_reads_are_taken_and_two_meanings_are_not(project, use):
             "has 8 spaces at the start, where oldString has 4",
         ),
         ("x = 1\n\nreturn x + 1", "x = 1\nreturn x + 1", "Line 2 has nothing at the start"),
-        ("def f():\n    return 1\n", "    1\tdef f():", 'oldString has "    1\\t"'),
+        ("def f():\n    return 1\n", "    1\tdef f():", 'oldString has "    1\t"'),
     ],
 )
 def test_a_failed_edit_names_the_nearest_text_and_the_difference(text, old, said):

@@ -6,6 +6,7 @@ import pytest
 
 from aether_orchestra._util.secrets import HIDDEN
 from support.model_server import call, report
+from support.project import agent
 
 TOKEN = "Zq7Zq7-a1b2c3d4e5f6g7h8"
 
@@ -36,6 +37,19 @@ def test_a_file_that_was_shown_in_part_is_not_replaced(project, use, content, pa
     path = project.write("a", content)
     assert way_on in use(read(**page), write("new"))[1]
     assert path.read_bytes() == content
+
+
+def test_a_page_that_was_cut_to_fit_the_context_window_does_not_count(project, model):
+    project.configure(agent(contextWindow=8000))
+    path = project.write("a", text := f"{'x' * 99}\n" * 280)
+    steps = iter(
+        [call("coding__read_file", path="a"), call("coding__write_file", path="a", text="x")]
+    )
+    model.script = lambda seen: next(steps, report("ok")) if seen.tools else report("A summary.")
+    project.run()
+    assert "left out to fit" in model.requests[1].results[0]
+    assert "no longer has all of a" in model.requests[-1].results[-1]
+    assert path.read_text() == text
 
 
 def test_an_edit_does_not_count_as_seeing_the_rest(project, use):

@@ -25,12 +25,16 @@ GO_ON = UserMessage("Your reply reached the output limit. Continue exactly where
 
 @define
 class Transcript:
-    """`prompted` says whether the present job's prompt is among the messages."""
+    """`prompted` says whether the present job's prompt is among the messages.
+
+    The model now sees the messages before `whole_from` only in a shortened form.
+    """
 
     _save: Callable[[tuple[Message, ...]], Awaitable[None]]
     messages: tuple[Message, ...] = ()
     prompted: bool = False
     _secrets: Secrets = field(default=NO_SECRETS, kw_only=True)
+    whole_from: int = field(default=0, init=False)
 
     async def append(self, *messages: Message) -> None:
         if messages:
@@ -38,6 +42,9 @@ class Transcript:
             messages = tuple(hide(m) if isinstance(m, UserMessage) else m for m in messages)
             self.messages += messages
             await self._save(messages)
+
+    def note_shortened(self, before: int) -> None:
+        self.whole_from = max(self.whole_from, before)
 
     async def mark(self) -> None:
         """Have the journal take the child's progress as it stands, with no new message."""

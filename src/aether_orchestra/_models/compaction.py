@@ -137,6 +137,8 @@ class Compacting:
         turns = unsigned(signed)
         start = split(turns, room // 4)
         summary, kept = view.summary, clip_results(turns[start:], room // 3)
+        whole = len(kept) if kept == turns[start:] else 0
+        self.context.transcript.note_shortened(len(request.messages) - whole)
         if start:
             summary = await self._summarize(request, summary, turns[:start], room, emit)
         if signed[start:] != turns[start:] and isinstance(kept[-1], ToolMessage):

@@ -82,6 +82,7 @@ class FileTools:
     @tool(READS, adapt=_as_page)
     async def read_file(
         self,
+        context: ChildContext,
         file_path: FilePath,
         offset: Annotated[int, Field(ge=1), "The first line to show."] = 1,
         limit: Annotated[int | None, Field(ge=1), "The most lines to show."] = None,
@@ -97,7 +98,7 @@ class FileTools:
             with disk.open_file(path) as file:
                 if kind := media_type(os.pread(file.fileno(), 16, 0)):
                     return _image(file, kind, size, file_path)
-                seen = Seen(disk.version_of(file))
+                seen = Seen(disk.version_of(file), len(context.transcript.messages))
                 disk.refuse_binary(file, file_path)
                 return seen, read_page(file, size, offset, limit, column, environment.secrets)
 
@@ -108,7 +109,8 @@ class FileTools:
         if isinstance(found, ToolResult):
             return found
         seen, page = found
-        if self._seen.setdefault(path, seen).version != seen.version:
+        earlier = self._seen.setdefault(path, seen)
+        if earlier.version != seen.version or earlier.since < context.transcript.whole_from:
             self._seen[path] = seen
         self._seen[path].add(page.shown)
         if reminders := await self._rules.reminders(path):
@@ -130,11 +132,15 @@ class FileTools:
             existed = path.exists()
             if existed and disk.file_size(path, file_path):
                 secrets = self._workspace.environment.secrets
-                data = rewritten(file_path, self._seen_whole(path, file_path), new, secrets)
+                data = rewritten(
+                    file_path, self._seen_whole(path, file_path, context), new, secrets
+                )
             else:
                 refuse_mask(content)
                 data = new
-            self._seen[path] = Seen(disk.replace(path, data), [(0, len(data))])
+            self._seen[path] = Seen(
+                disk.replace(path, data), len(context.transcript.messages), [(0, len(data))]
+            )
             kept = "" if data == new else ", with its line endings and BOM as before"
             return f"File {'replaced' if existed else 'created'}: {shown}, {len(data)} bytes{kept}."
 
@@ -179,7 +185,9 @@ class FileTools:
             # An edit does not show the child what others changed, so a stale view stays stale.
             if before != seen.version:
                 return f"{message} Other changes were made since you read it."
-            self._seen[path] = Seen(after, [(0, len(data))] if seen.up_to >= len(old) else [])
+            self._seen[path] = Seen(
+                after, seen.since, [(0, len(data))] if seen.up_to >= len(old) else []
+            )
             return message
 
         async with self._lock(path):
@@ -194,7 +202,7 @@ class FileTools:
             raise ToolError(f"{given} exists and you have not read it. Call read_file first.")
         return self._seen[path]
 
-    def _seen_whole(self, path: Path, given: str) -> bytes:
+    def _seen_whole(self, path: Path, given: str, context: ChildContext) -> bytes:
         """The file's bytes, if the child has seen all of them as they are now."""
         with disk.open_file(path) as file:
             disk.refuse_binary(file, given)
@@ -203,6 +211,11 @@ class FileTools:
                 raise ToolError(
                     f"{given} has changed since you read it. Read it again, so that you do not "
                     "undo that change."
+                )
+            if seen.since < context.transcript.whole_from:
+                raise ToolError(
+                    f"Your history was shortened, and no longer has all of {given}. Use edit_file, "
+                    "or read it again."
                 )
             old = file.read(seen.up_to)
             if file.read(1):

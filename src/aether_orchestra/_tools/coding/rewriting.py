@@ -16,9 +16,13 @@ _LINE = re.compile(rb"([^\n]*?)(\r?\n)")
 
 @define
 class Seen:
-    """Which bytes of one version of a file a child has been shown."""
+    """Which bytes of one version of a file a child has been shown.
+
+    `since` is the first message of its transcript that they came in.
+    """
 
     version: Hashable
+    since: int
     _spans: list[tuple[int, int]] = field(factory=list)
 
     def add(self, spans: Iterable[tuple[int, int]]) -> None:
