@@ -125,6 +125,18 @@ def test_headers_are_sent_and_the_session_is_closed(project, model, site):
     assert site.deleted == ["first"]
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_server_on_this_machine_is_reached_without_the_proxy(
+    project, model, site, monkeypatch, host
+):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        attach(project, model, {"url": site.entry["url"].replace("127.0.0.1", host)})
+        assert run(project, ("echo", {"say": "hi"})) == ["hi"]
+
+
 def test_an_event_of_several_megabytes_arrives(project, site):
     assert run(project, ("big", {"size": 5_000_000}))[0].endswith("TAIL")
 

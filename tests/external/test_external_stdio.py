@@ -136,7 +136,6 @@ async def test_a_start_that_hangs_is_given_up(project, model, clock):
         ({"command": "./.aether/settings.json"}, "is not executable"),
         ({"command": "sh", "args": ["-c", "echo Usage: x KEY"]}, "Usage: x KEY"),
         (raw_server("broken"), "exited with status 3. Its last output:\nout of cheese"),
-        (raw_server("endless"), "still listing tools after"),
     ],
 )
 def test_a_server_that_cannot_start_costs_a_warning_with_the_cause(project, model, entry, cause):

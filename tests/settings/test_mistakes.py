@@ -74,7 +74,7 @@ def disabled(loaded):
         ({"mcpServers": {"db": {}}}, ".mcpServers", '"inline"'),
         ({"mcps": [CODING | {"tools": DENY}]}, ".mcps[0].tools", "each agent"),
         (server(deniedTools=["drop"]), ".mcps[0].servers.db.deniedTools", "each agent"),
-        (server(enabled=False), ".mcps[0].servers.db.enabled", "cannot safely be ignored"),
+        (server(enable=False), ".mcps[0].servers.db.enable", "cannot safely be ignored"),
         (server(args="--read-only"), ".mcps[0].servers.db.args", "[...]"),
         (server(type="stdoi"), ".mcps[0].servers.db.type", 'mean "stdio"'),
         ({"maxTurns": 3}, ".maxTurns", "orchestra.json"),
@@ -116,7 +116,6 @@ def test_a_broken_agent_disables_only_itself(files, fields, place, fix):
         ({"// tools": "none yet"}, "unknown key"),
         ({"modelSettings": {"temprature": 1}}, '"temperature"'),
         ({"mcp": ["a.json"], "mcps": [CODING]}, '"mcps"'),
-        (server(disabled=False), "unknown key"),
         (server(timeout=60), "unknown key"),
         (server(deferTool=True), '"deferTools"'),
         ({"tools": {"allow": ["grep"]}}, '"coding__grep"'),
@@ -237,7 +236,7 @@ def test_other_mistakes_in_orchestra_json_cost_only_the_agents_concerned(files, 
 
 
 def test_messages_never_quote_a_secret(files):
-    for fields in ({"env": "KEY=hunter2"}, {"env": {"KEY": "${K:-hunter2}"}}):
+    for fields in ({"env": "KEY=hunter2"}, {"env": {"KEY": "${K:=hunter2}"}}):
         files.settings(agent(**server(**fields)))
         [problem] = files.load().problems
         assert "hunter2" not in problem.message

@@ -11,6 +11,7 @@ from aether_orchestra._settings.definitions import (
     BuiltinServer,
     HttpServer,
     ModelSettings,
+    OAuth,
     ProviderSettings,
     StdioServer,
     ToolFilter,
@@ -121,7 +122,7 @@ def test_servers_merge_in_order_and_expand_variables_once(files):
             env=(("H", str(files.home)),),
         ),
         BuiltinServer(name="coding"),
-        HttpServer(name="web", url="http://127.0.0.1/$B", headers=(("X-Key", "$B"),), auth="oauth"),
+        HttpServer(name="web", url="http://127.0.0.1/$B", headers=(("X-Key", "$B"),), auth=OAuth()),
     )
 
 
@@ -129,7 +130,7 @@ def test_servers_merge_in_order_and_expand_variables_once(files):
     ("fields", "cause"),
     [
         ({"env": {"KEY": "$TOKEN"}}, "env.KEY: the variable TOKEN is not set"),
-        ({"args": ["${TOKEN:-x}"]}, "with no default"),
+        ({"args": ["${TOKEN:?x}"]}, "write a variable as"),
         ({"arg": ["--read-only"]}, 'did you mean "args"?'),
     ],
 )

@@ -69,16 +69,26 @@ class Server:
         if method == "initialize":
             result = {
                 "protocolVersion": "2025-11-25",
-                "capabilities": {} if toolless else {"tools": {"listChanged": True}},
+                "capabilities": ({} if toolless else {"tools": {"listChanged": True}})
+                | ({"resources": {}} if {"resources", "unlisted"} & {*self.quirks} else {}),
                 "serverInfo": {"name": "raw", "version": "1"},
                 "instructions": "Echo before you leap.",
             }
             return {"result": result}
         if method == "tools/list" and not toolless:
             start = int(params.get("cursor") or 0)
+            if start and "failing" in self.quirks:
+                return {"error": {"code": -32603, "message": "No more"}}
+            start *= "circular" not in self.quirks
             page = [{"inputSchema": {"type": "object"}} | t for t in self.tools[start:][:PAGE]]
             more = start + PAGE < len(self.tools) or "endless" in self.quirks
             return {"result": {"tools": page} | ({"nextCursor": str(start + PAGE)} if more else {})}
+        if method == "resources/list" and "resources" in self.quirks:
+            return {"result": {"resources": [{"uri": "memo://rota", "name": "Rota"}]}}
+        if method == "resources/read":
+            if params["uri"] != "memo://rota":
+                return {"error": {"code": -32002, "message": "No such resource"}}
+            return {"result": {"contents": [{"uri": "memo://rota", "text": "Ann, then Bo"}]}}
         if method == "tools/call":
             self.note("calls", os.getpid())
             self.token = params.get("_meta", {}).get("progressToken")

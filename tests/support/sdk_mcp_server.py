@@ -32,6 +32,19 @@ def ask(message: str, context: Context) -> str | types.InputRequiredResult:
     return types.InputRequiredResult(input_requests={"q": types.ElicitRequest(params=params)})
 
 
+@server.tool()
+async def grow(context: Context) -> str:
+    """Add a tool and a resource."""
+    server.add_tool(lambda: "here", name="grown", description="Added later.")
+
+    @server.resource("memo://{day}")
+    def memo(day: str) -> str:
+        return f"Nothing on {day}"
+
+    await context.notify_tools_changed()
+    return "grew"
+
+
 if __name__ == "__main__":
     if sys.argv[1:]:
         config = uvicorn.Config(server.streamable_http_app(), log_level="error")

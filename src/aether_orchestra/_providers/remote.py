@@ -18,10 +18,11 @@ from aether_orchestra._providers.apis.encoding import encode
 from aether_orchestra._providers.apis.faults import Rejected, Unreachable, http_error, stream_error
 from aether_orchestra._providers.apis.wire import Dialect, Endpoint, StreamedTurn
 from aether_orchestra._providers.http.connection import Connection, Route
-from aether_orchestra._providers.http.pool import Pool, is_local
+from aether_orchestra._providers.http.pool import Pool
 from aether_orchestra._providers.http.reading import BROKEN, read_start, read_turn
 from aether_orchestra._settings.catalog_reading import header_secrets
 from aether_orchestra._settings.definitions import ModelSettings
+from aether_orchestra._util.hosts import is_local
 from aether_orchestra._util.text import one_line
 
 _CONNECT_SECONDS = 10

@@ -50,9 +50,13 @@ class ToolFilter:
 
 @frozen(kw_only=True)
 class _Server:
-    """`deferred` picks, by unprefixed name, the tools to keep out of the prompt."""
+    """By unprefixed name, `tools` picks those to offer, and `deferred` those to keep out of the
+    prompt. Children share a connection, unless the server is `per_child`.
+    """
 
     name: str
+    tools: ToolFilter = field(default=ToolFilter(), eq=False)
+    per_child: bool = field(default=False, eq=False)
     deferred: ToolFilter | None = field(default=None, eq=False)
     entry: Node | None = field(default=None, eq=False, repr=False)  # as written, to be approved
 
@@ -69,13 +73,32 @@ class StdioServer(_Server):
     command: str
     args: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    cwd: str = ""  # from the child's directory
+
+
+@frozen(kw_only=True)
+class OAuth:
+    """With no `client_id` and no `client_metadata_url`, a client is registered at sign-in."""
+
+    client_id: str | None = None
+    client_secret: str | None = field(default=None, repr=False)
+    client_metadata_url: str | None = None
+    callback_port: int | None = None
+    scopes: tuple[str, ...] | None = None
+
+
+@frozen(kw_only=True)
+class SigV4:
+    service: str
+    region: str
+    profile: str | None = None
 
 
 @frozen(kw_only=True)
 class HttpServer(_Server):
     url: str
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    auth: Literal["oauth", "sigv4"] | None = None
+    auth: OAuth | SigV4 | None = None  # None is OAuth too, unless `headers` has a credential
 
 
 @frozen(kw_only=True)
@@ -124,7 +147,8 @@ class AgentDefinition:
 
     A prompt is a `Path`, read for each child, or the text itself. `model` is `provider:id`, or
     several of those joined by commas, and so is each of `fallback_models`; aliases are resolved.
-    `error` is why the agent is disabled, if it is.
+    `error` is why the agent is disabled, if it is. `warnings` go into each child's result.
+    Of each group of `instruction_files`, the first that the project has follows the prompts.
     """
 
     name: str
@@ -133,7 +157,9 @@ class AgentDefinition:
     source: str
     invocable: bool = True
     error: str | None = None
+    warnings: tuple[str, ...] = ()
     prompts: tuple[Path | str, ...] = ()
+    instruction_files: tuple[tuple[str, ...], ...] = ()
     servers: tuple[Server, ...] = ()
     tools: ToolFilter = ToolFilter()
     rules: AccessRules = field(factory=AccessRules)

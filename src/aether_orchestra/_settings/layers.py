@@ -12,7 +12,8 @@ from aether_orchestra._settings.keys import UnknownKey, check_repeats, unknown_k
 from aether_orchestra._settings.models import Overrides
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.prompts import read_prompts
-from aether_orchestra._settings.servers import either, read_servers
+from aether_orchestra._settings.server_entries import either
+from aether_orchestra._settings.servers import read_servers
 from aether_orchestra._settings.spelling import near_miss
 from aether_orchestra._settings.variables import Scope
 

@@ -11,15 +11,28 @@ from aether_orchestra._core.errors import SettingsError
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._util.text import one_line
 
-_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{([^}]*)(\}?))", re.ASCII)
+_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{((?:[^{}]|\{[^{}]*\})*+)(\}?))", re.ASCII)
+# What is inside the braces: ours, the editors' `env:NAME`, and Copilot's `{ secrets.NAME }`.
+_BRACED = re.compile(
+    r"(?:env:)?(\w+)(?::-(.*))?|\{\s*(?:secrets|vars?)\.(\w+)\s*\}", re.ASCII | re.DOTALL
+)
 
 
 class UndefinedVariable(SettingsError):
     """The file may be right, but this environment lacks what it needs."""
 
 
+def _parts(match: re.Match[str]) -> tuple[str | None, str | None]:
+    """A variable's name, unless it is malformed, and its default, if it has one."""
+    braced = _BRACED.fullmatch(match[2]) if match[3] else None
+    return (braced[1] or braced[3], braced[2]) if braced else (match[1], None)
+
+
 def variables_in(text: str) -> set[str]:
-    return {name for match in _VARIABLE.finditer(text) if (name := match[1] or match[2])}
+    names = set()
+    for name, default in map(_parts, _VARIABLE.finditer(text)):
+        names |= {name, *variables_in(default or "")} if name else set()
+    return names
 
 
 def expand_tilde(path: Path, environ: Mapping[str, str]) -> Path:
@@ -47,12 +60,14 @@ class Scope:
         def value(match: re.Match[str]) -> str:
             if match[0] == "$$":
                 return "$"
-            name = match[1] or match[2]
-            if not re.fullmatch(r"\w+", name, re.ASCII) or match[3] == "":
+            name, default = _parts(match)
+            if not name:
                 # The rest is not quoted: a default may be a secret.
                 raise UndefinedVariable(
-                    node.say("write a variable as $NAME or ${NAME}, with no default, and $$ for $")
+                    node.say("write a variable as $NAME, ${NAME} or ${NAME:-default}, and $$ for $")
                 )
+            if default is not None and not self.variables.get(name):
+                return _VARIABLE.sub(value, default)
             if name not in self.variables:
                 raise UndefinedVariable(
                     node.say(

@@ -27,7 +27,7 @@ from aether_orchestra._tools.access import child_rules, with_rules
 from aether_orchestra._tools.deferred import FIND, Caller, Finder, for_deferred, names
 from aether_orchestra._tools.env_files import EnvFiles
 from aether_orchestra._tools.masks import refuse_mask
-from aether_orchestra._tools.mcp import external_toolset
+from aether_orchestra._tools.mcp import external_toolset, own_servers_scope
 from aether_orchestra._tools.saved_output import BatchOutput
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 from aether_orchestra._util.caching import by_identity
@@ -85,8 +85,11 @@ async def open_tools(
         or (server.deferred and all(_may_offer(each, server.name) for each in relaxed))
     ]
     async with AsyncExitStack() as stack:
-        found = await _connect([s for s in servers if not _is_builtin(s)], context, environment)
-        for warning in _idle_denials(found, filters, agent.servers):
+        external = [server for server in servers if not _is_builtin(server)]
+        has_own = any(server.per_child for server in external)
+        owner = await stack.enter_async_context(own_servers_scope()) if has_own else None
+        found = await _connect(external, context, environment, owner)
+        for warning in (*agent.warnings, *_idle_denials(found, filters, agent.servers)):
             context.warn(warning)
         for server in filter(_is_builtin, servers):
             assert isinstance(server, BuiltinServer)
@@ -141,7 +144,10 @@ def _may_offer(tools: ToolFilter, server: str) -> bool:
 
 
 async def _connect(
-    servers: list[Server], context: ChildContext, environment: ToolEnvironment
+    servers: list[Server],
+    context: ChildContext,
+    environment: ToolEnvironment,
+    owner: trio.Nursery | None,
 ) -> dict[str, Toolset]:
     """Reach external servers together. One that fails costs its tools, not the child."""
     found: dict[str, Toolset] = {}
@@ -152,7 +158,9 @@ async def _connect(
                 raise SetupError(server.why)
             if isinstance(server, BuiltinServer):
                 raise SetupError(f"the built-in servers are {', '.join(BUILTIN_SERVERS)}")
-            found[server.name] = await external_toolset(server, context, environment)
+            found[server.name] = await external_toolset(
+                server, context, environment, owner if server.per_child else None
+            )
         except SetupError as error:
             context.warn(f"MCP server {server.name!r} is unavailable: {error}")
 
@@ -168,7 +176,8 @@ def _idle_denials(
 ) -> Iterator[str]:
     """A misspelt denial leaves a tool open, and only the running server can show that."""
     names = [f"{server}__{tool.spec.name}" for server in found for tool in found[server].tools]
-    for denial in (m for each in filters for m in each.deny if isinstance(m, str)):
+    own = (f"{server.name}__{name}" for server in servers for name in server.tools.deny)
+    for denial in (*own, *(m for each in filters for m in each.deny if isinstance(m, str))):
         owners = [server.name for server in servers if denial.startswith(f"{server.name}__")]
         alone = ToolFilter(deny=(denial,))
         if owners and set(owners) <= set(found) and all(alone.passes(n, {}) for n in names):
@@ -190,6 +199,7 @@ def _merge(
     `relaxed` are the `filters` as they apply to deferred tools.
     """
     deferrals = {server.name: server.deferred for server in servers}
+    offered = {server.name: server.tools for server in servers}
     tools: dict[str, ChildTool] = {}
     homes: dict[str, str | None] = {}  # the server of each tool that is deferred
     notes = []
@@ -197,6 +207,8 @@ def _merge(
         visible = False
         for tool in toolset.tools:
             spec, name = tool.spec, f"{server}__{tool.spec.name}"
+            if not offered[server].passes(spec.name, spec.hints):
+                continue
             deferred = (picks := deferrals.get(server)) and picks.passes(spec.name, spec.hints)
             if all(each.passes(name, spec.hints) for each in (relaxed if deferred else filters)):
                 tools[name] = _Mounted(_named(spec, name), tool, environment, toolset.logs_actions)

@@ -8,7 +8,6 @@ import ssl
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
-from ipaddress import ip_address
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]  # Untyped.
 
 import httpx2
@@ -17,15 +16,8 @@ from aether_orchestra._core.errors import ModelError
 from aether_orchestra._providers.http.connection import Connection, DirectConnection, Route
 from aether_orchestra._providers.http.proxied import ProxiedConnection
 from aether_orchestra._providers.http.read_timer import ReadTimer
+from aether_orchestra._util.hosts import is_local
 from aether_orchestra._util.open_files import most_connections
-
-
-def is_local(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
 
 
 def proxy_for(url: httpx2.URL, environ: Mapping[str, str]) -> str | None:

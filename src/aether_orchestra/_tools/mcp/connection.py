@@ -3,29 +3,32 @@
 import json
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 import trio
 from attrs import evolve
 from mcp import Client, InputRequiredRoundsExceededError, types
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
 from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.events import Notice
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
 from aether_orchestra._settings.definitions import HttpServer, StdioServer
+from aether_orchestra._tools.mcp import resources
 from aether_orchestra._tools.mcp.calls import (
     MAX_QUESTIONS,
     SILENCE_SECONDS,
     PendingCall,
     PendingCalls,
 )
-from aether_orchestra._tools.mcp.convert import tool_result, tool_spec, well_formed_json
+from aether_orchestra._tools.mcp.convert import tool_result, well_formed_json
 from aether_orchestra._tools.mcp.errors import ServerError, SessionLostError
 from aether_orchestra._tools.mcp.http import HttpTransport
+from aether_orchestra._tools.mcp.listing import Listing
 from aether_orchestra._tools.mcp.stdio import StdioTransport
 from aether_orchestra._tools.mcp.transport import Transport
 from aether_orchestra._tools.toolset import ToolEnvironment
@@ -34,8 +37,6 @@ from aether_orchestra._util.secrets import Secrets
 from aether_orchestra._util.text import one_line, well_formed
 
 START_SECONDS = 120  # `npx` and `uvx` may have to download the server first
-RELIST_SECONDS = 10
-MAX_PAGES = 1000
 
 # Without a handler, Python prints the SDK's logged tracebacks on stderr. What matters in them
 # reaches the child as an error, and a program that sets up logging still gets them.
@@ -73,16 +74,18 @@ class McpConnection:
 
     def __init__(self, name: str, transport: Transport, mode: str, secrets: Secrets) -> None:
         self.instructions = ""
+        self._name = name
         self._transport = transport
         self._secrets = secrets
         self._calls = PendingCalls(name)
+        self._listing = Listing(secrets)
         self._client = Client(
             transport.open(),
             mode=mode,
             client_info=types.Implementation(
                 name="aether-orchestra", version=version("aether-orchestra")
             ),
-            message_handler=self._notice,
+            message_handler=self._listing.notice,
             elicitation_callback=self._calls.answer,
             elicitation_capabilities=types.ElicitationCapability(
                 form=types.FormElicitationCapability()
@@ -92,9 +95,6 @@ class McpConnection:
             validate_tool_results=False,
             cache=None,
         )
-        self._specs: list[ToolSpec] = []
-        self._stale = False
-        self._listing = trio.Lock()
 
     @property
     def usable(self) -> bool:
@@ -108,14 +108,15 @@ class McpConnection:
         agreed = False
         try:
             with trio.move_on_after(START_SECONDS) as starting:
-                async with self._client:
+                async with self._client, trio.open_nursery() as nursery:
                     agreed = True
                     self.instructions = well_formed(self._client.instructions or "")
-                    await self._list()
+                    await self._listing.start(self._client, nursery)
                     starting.deadline = float("inf")
                     ready(self)
                     await self._transport.ended.wait()
                     await self._calls.drain()  # over HTTP, they can still be answered
+                    nursery.cancel_scope.cancel()
         except Exception as error:
             cause = lone(error)
             cut = not agreed and isinstance(cause, ConnectionClosedError)
@@ -127,15 +128,20 @@ class McpConnection:
                 f"did not start within {START_SECONDS} s{self._transport.last_words()}"
             )
 
-    async def tools(self) -> list[ToolSpec]:
-        """The tools, listed again if the server has said that they changed."""
-        with trio.move_on_after(RELIST_SECONDS), suppress(Exception):  # the old list will serve
-            async with self._listing:
-                if self._stale:
-                    await self._list()
-        return self._specs
+    async def tools(self, context: ChildContext) -> list[ToolSpec]:
+        """The tools, listed again if they may have changed. A server's own keep their names."""
+        listing = self._listing
+        await listing.refresh(self._client)
+        if not listing.whole:
+            context.warn(
+                f"MCP server {self._name!r} never ended its list of tools, "
+                f"so the child has the {len(listing.tools)} that it gave"
+            )
+        ours = (resources.LIST, resources.READ) if listing.lists_resources else ()
+        taken = {spec.name for spec in listing.tools}
+        return [*listing.tools, *(spec for spec in ours if spec.name not in taken)]
 
-    async def call(self, name: str, arguments: Json, context: ChildContext) -> ToolResult:
+    async def call(self, spec: ToolSpec, arguments: Json, context: ChildContext) -> ToolResult:
         if not self.usable:
             raise ServerError(self.ending)
         call = PendingCall(context)
@@ -144,16 +150,15 @@ class McpConnection:
             if not call.done.is_set():
                 call.heard()
                 share = progress / total if total and 0 <= progress <= total else None
-                said = self._secrets.hide(f"{name}: {message or 'working'}")
+                said = self._secrets.hide(f"{spec.name}: {message or 'working'}")
                 context.emit(Notice(one_line(said), share))
 
         try:
             with self._calls.pending(call):
-                answer = await self._client.call_tool(
-                    name, well_formed_json(arguments), progress_callback=progress
-                )
-                result = tool_result(answer)
+                result = await self._send(spec, well_formed_json(arguments), progress)
                 return evolve(result, text="\n".join(filter(None, [result.text, *call.notes])))
+        except ToolError:
+            raise
         except SessionNotFoundError as error:
             raise SessionLostError(self.ending) from error
         except Exception as error:
@@ -166,26 +171,16 @@ class McpConnection:
             "It may have taken effect."
         )
 
-    async def _list(self) -> None:
-        self._stale = False
-        tools: dict[str, types.Tool] = {}
-        cursor = None
-        for _ in range(MAX_PAGES):
-            try:
-                page = await self._client.list_tools(cursor=cursor)
-            except MCPError:
-                if self._client.server_capabilities.tools is None and self.usable:
-                    return  # it serves only resources or prompts
-                raise
-            tools.update((tool.name, tool) for tool in page.tools)
-            if not (cursor := page.next_cursor):
-                specs = [spec for tool in tools.values() if (spec := tool_spec(tool))]
-                self._specs = self._secrets.hide(specs)
-                return
-        raise ServerError(f"was still listing tools after {MAX_PAGES} pages")
-
-    async def _notice(self, message: object) -> None:
-        self._stale |= isinstance(message, types.ToolListChangedNotification)
+    async def _send(self, spec: ToolSpec, arguments: Json, progress: ProgressFnT) -> ToolResult:
+        client = self._client
+        if spec is resources.LIST:
+            return await resources.list_resources(client)
+        if spec is resources.READ:
+            return await resources.read_resource(client, arguments)
+        answer = await client.call_tool(spec.name, arguments, progress_callback=progress)
+        if client.server_capabilities.resources is not None and not self._listing.lists_resources:
+            answer = await resources.with_linked(client, answer)
+        return tool_result(answer)
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, ServerError):

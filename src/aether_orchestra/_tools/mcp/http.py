@@ -11,6 +11,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from aether_orchestra._settings.definitions import HttpServer
 from aether_orchestra._tools.mcp.errors import ServerError
 from aether_orchestra._tools.mcp.transport import MAX_MESSAGE_BYTES, Transport
+from aether_orchestra._util.hosts import is_local
 
 _CONNECT_SECONDS = 15
 _GOODBYE_SECONDS = 0.5
@@ -27,7 +28,7 @@ class HttpTransport(Transport):
     def __init__(self, server: HttpServer) -> None:
         super().__init__()
         if server.auth is not None:
-            raise ServerError(_UNSUPPORTED[server.auth])
+            raise ServerError(_UNSUPPORTED[type(server.auth).__name__.lower()])
         self._url = server.url
         self._host = _host_of(server.url)
         self._headers = {name: value.strip() for name, value in server.headers}
@@ -38,12 +39,16 @@ class HttpTransport(Transport):
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+        local = is_local(httpx2.URL(self._url).host)
         async with (
             httpx2.AsyncClient(
+                # A client with a transport of its own ignores the proxy variables.
+                transport=httpx2.AsyncHTTPTransport(limits=limits) if local else None,
                 headers=self._headers,
                 # Each request has its caller's bound, and `max_concurrency` bounds their number.
                 timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+                limits=limits,
                 event_hooks={"request": [_hurry_goodbye], "response": [self._note, _bound_body]},
             ) as http,
             streamable_http_client(

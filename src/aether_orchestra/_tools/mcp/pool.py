@@ -1,11 +1,13 @@
-"""One connection for each server and directory, shared by all children.
+"""One connection for each server and directory, shared by all children, or one for each child.
 
-A connection belongs to an owner task in its directory's scope. Children only wait for it and
-call it, so cancelling a child never disturbs a start-up or a sibling's call.
+A shared connection belongs to an owner task in its directory's scope. Children only wait for it
+and call it, so cancelling a child never disturbs a start-up or a sibling's call.
 """
 
 import importlib
 from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,7 @@ from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
 from aether_orchestra._settings.definitions import HttpServer, StdioServer
 from aether_orchestra._tools.mcp.errors import ServerError, SessionLostError
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
-from aether_orchestra._util.groups import lone
+from aether_orchestra._util.groups import lone, unwrapped
 
 if TYPE_CHECKING:
     from aether_orchestra._tools.mcp.connection import McpConnection
@@ -29,19 +31,37 @@ MAX_STARTS = 5
 STARTS_WINDOW_SECONDS = 300
 
 
+@asynccontextmanager
+async def own_servers_scope() -> AsyncIterator[trio.Nursery]:
+    """The owner of one child's `per_child` servers, which stop when it is left."""
+    with unwrapped():
+        async with trio.open_nursery() as nursery:
+            yield nursery
+            nursery.cancel_scope.cancel()
+
+
 async def external_toolset(
-    server: StdioServer | HttpServer, context: ChildContext, environment: ToolEnvironment
+    server: StdioServer | HttpServer,
+    context: ChildContext,
+    environment: ToolEnvironment,
+    owner: trio.Nursery | None = None,
 ) -> Toolset:
-    """The server's tools and instructions, starting it if need be, or a `SetupError`."""
+    """The server's tools and instructions, starting it if need be, or a `SetupError`.
+
+    With an `owner`, the connection is the child's alone.
+    """
     # A server on HTTP has no directory, so children share it wherever they work.
     directory = context.directory if isinstance(server, StdioServer) else environment.settings.root
-    shared = environment.shared_in(directory, _Pool).get(server, directory)
+    if owner:
+        shared = _SharedServer(server, directory, environment, owner)
+    else:
+        shared = environment.shared_in(directory, _Pool).get(server, directory)
     try:
         connection = await shared.connect(context)
     except ServerError as error:
         raise SetupError(f"it {error}") from None
     with context.waiting():
-        specs = await connection.tools()
+        specs = await connection.tools(context)
     return Toolset([_ExternalTool(spec, shared) for spec in specs], connection.instructions)
 
 
@@ -66,6 +86,7 @@ class _SharedServer:
     server: StdioServer | HttpServer
     directory: Path
     environment: ToolEnvironment
+    owner: trio.Nursery
     _start: _Start | None = None
     _started_at: deque[float] = field(factory=lambda: deque(maxlen=MAX_STARTS))
 
@@ -76,7 +97,7 @@ class _SharedServer:
         if self._start is None or self._start.spent:
             self._count_start()
             self._start = _Start()
-            self.environment.scope(self.directory).start_soon(self._own, self._start)
+            self.owner.start_soon(self._own, self._start)
         start = self._start
         if not start.settled.is_set():
             context.emit(Notice(f'starting MCP server "{self.server.name}"'))
@@ -125,7 +146,9 @@ class _Pool:
     _servers: dict[tuple[StdioServer | HttpServer, Path], _SharedServer] = field(factory=dict)
 
     def get(self, server: StdioServer | HttpServer, directory: Path) -> _SharedServer:
-        fresh = _SharedServer(server, directory, self.environment)
+        fresh = _SharedServer(
+            server, directory, self.environment, self.environment.scope(directory)
+        )
         return self._servers.setdefault((server, directory), fresh)
 
 
@@ -145,4 +168,4 @@ class _ExternalTool:
 
     async def _send(self, arguments: Json, context: ChildContext) -> ToolResult:
         connection = await self._shared.connect(context)
-        return await connection.call(self.spec.name, arguments, context)
+        return await connection.call(self.spec, arguments, context)

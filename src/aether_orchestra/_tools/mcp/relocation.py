@@ -14,8 +14,11 @@ _INSTALLED = frozenset({".venv", "venv", "node_modules"})
 
 def relocated(server: StdioServer, root: Path, directory: Path) -> StdioServer:
     """The server as configured for `root`, by `${WORKSPACE}` or in full, for use in `directory`."""
+    cwd = relocate(Path(server.cwd), root, directory) if server.cwd else directory
     if directory == root:
-        return server
+        return evolve(server, cwd=str(cwd))
+    if not cwd.exists():  # git may ignore it
+        cwd = root / server.cwd
     mention = re.compile(rf"(?<![\w.~-]){re.escape(str(root))}(/[^\s:;,'\"]*|(?![\w.~-]))")
 
     def move(text: str) -> str:
@@ -28,11 +31,13 @@ def relocated(server: StdioServer, root: Path, directory: Path) -> StdioServer:
 
     command = server.command
     if "/" in command:
-        copy = relocate(Path(command), root, directory)
-        command = str(copy if copy.exists() else root / command)
+        original = Path(server.cwd, command)
+        copy = relocate(original, root, directory)
+        command = str(copy if copy.exists() else root / original)
     return evolve(
         server,
         command=command,
+        cwd=str(cwd),
         args=tuple(map(move, server.args)),
         env=tuple((name, move(value)) for name, value in server.env),
     )

@@ -22,6 +22,7 @@ from mcp.shared.message import SessionMessage
 
 from aether_orchestra._process import Capture, describe_exit, open_process
 from aether_orchestra._settings.definitions import StdioServer
+from aether_orchestra._tools.mcp.errors import ServerError
 from aether_orchestra._tools.mcp.relocation import relocated
 from aether_orchestra._tools.mcp.transport import MAX_MESSAGE_BYTES, Transport
 from aether_orchestra._tools.toolset import ToolEnvironment
@@ -40,7 +41,9 @@ class StdioTransport(Transport):
         super().__init__()
         server = relocated(server, environment.settings.root, directory)
         self._argv = [server.command, *server.args]
-        self._directory = directory
+        self._directory = Path(server.cwd)
+        if not self._directory.is_dir():
+            raise ServerError(f'has a "cwd", {server.cwd}, that is not a folder')
         self._env = {**environment.environ_in(directory), **dict(server.env)}
         self._logged = Capture(0, _TAIL_BYTES, secrets=environment.secrets)
         self._stderr_ended = trio.Event()
