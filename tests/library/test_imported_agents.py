@@ -3,9 +3,12 @@
 import json
 
 import pytest
+import trio
 
 from aether_orchestra import Job, check, list_agents, open_orchestra
+from support.external import raw_server
 from support.model_server import call, report, turns
+from support.processes import is_alive, pids_in
 from support.project import agent
 
 
@@ -51,6 +54,52 @@ def test_inline_servers_start_only_when_import_is_asked_for(bare):
     assert not (bare.root / "started").exists()
     bare.run(agent_name="a")
     assert (bare.root / "started").exists()
+
+
+def test_each_child_has_its_own_copy_of_a_server_that_the_agent_defines(bare, model):
+    bare.options(**{"import": ["claude"]})
+    bare.write(".claude/agents/a.md", page(f"mcpServers:\n  - ext: {json.dumps(raw_server())}"))
+    model.script = turns(call("ext__echo"), report("done"))
+
+    async def run_two():
+        async with open_orchestra(bare.root) as orchestra:
+            await orchestra.run([Job("a", "Go.")] * 2)
+            return [pid for pid in pids_in(bare.root / "starts") if is_alive(pid)]
+
+    assert trio.run(run_two) == []
+    assert len(set(pids_in(bare.root / "calls"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "given"),
+    [
+        (".claude/agents/a.md", {"CLAUDE.md", "docs/style.md"}),
+        (".opencode/agents/a.md", {"AGENTS.md"}),
+        (".gemini/agents/a.md", {"AGENTS.md"}),
+        (".github/agents/a.md", {"AGENTS.md", ".github/copilot-instructions.md"}),
+    ],
+)
+def test_an_agent_gets_the_instructions_that_its_product_would_give(bare, model, path, given):
+    names = {"CLAUDE.md", "AGENTS.md", "docs/style.md", ".github/copilot-instructions.md"}
+    for name in names:
+        bare.write(
+            name, f"\ufeffText of {name}.\r\nSee @docs/style.md, @CLAUDE.md and `@AGENTS.md`."
+        )
+    bare.write(path, page())
+    bare.run(agent_name="a")
+    assert {name for name in names if f"Text of {name}" in model.requests[0].system} == given
+
+
+def test_instructions_run_nothing_and_reach_nothing_that_is_closed(bare, model):
+    bare.write(".claude/agents/a.md", page("disallowedTools: Read(*.key)"))
+    (bare.root / "CLAUDE.local.md").symlink_to(bare.write("../outside.md", "PRIVATE"))
+    bare.write("a.key", "PRIVATE")
+    bare.write("CLAUDE.md", "!`touch ran` @a.key @../outside.md")
+    outcome = bare.run(agent_name="a")
+    assert "!`touch ran`" in model.requests[0].system
+    assert "PRIVATE" not in model.requests[0].system
+    assert not (bare.root / "ran").exists()
+    assert "leads out of the project" in outcome.warnings[0]
 
 
 def test_what_is_imported_and_who_wins_a_name(bare):
@@ -127,7 +176,7 @@ async def test_edits_and_new_files_apply_to_the_next_batch(bare, model):
 
 
 def test_check_tells_what_was_mapped_and_dropped(bare):
-    head = "tools: Read, Skill, Bash(ls)\nmodel: sonnet\ncolor: red\nhooks:\n  Stop: []"
+    head = "tools: Read, Skill, WebSearch(ls)\nmodel: sonnet\ncolor: red\nhooks:\n  Stop: []"
     bare.write(".claude/agents/a.md", page(head))
     ended = bare.cli("check")
     assert ended.returncode == 0
@@ -136,10 +185,9 @@ def test_check_tells_what_was_mapped_and_dropped(bare):
         "model: lab:m (defaultModel)",
         "no effect here: color",
         'dropped the model "sonnet"',
-        "dropped tools with no equal here: Skill",
-        "some arguments: Bash(ls)",
+        "dropped tools with no equal here: Skill, WebSearch(ls)",
         "dropped hooks",
-        "Errors: 0. Warnings: 4.",
+        "Errors: 0. Warnings: 3.",
     ):
         assert told in ended.stdout
     listed = bare.cli("agents", "--json")

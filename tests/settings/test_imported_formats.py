@@ -7,6 +7,7 @@ from aether_orchestra._settings.filter_review import CODING_TOOLS
 
 ALL = {name.removeprefix("coding__") for name in CODING_TOOLS}
 LOOK = {"read_file", "grep", "find", "list_files"}
+GIT = {"git"}
 WEB = {"web_fetch", "web_search"}
 LSP = {"lsp_symbol", "lsp_check_errors"}
 SHELL = {"bash", "read_background_bash"}
@@ -33,6 +34,11 @@ Outcome: tidy code
 user: "Thanks"
 model: haiku
 tools: Read"""
+
+
+@pytest.fixture(autouse=True)
+def _no_bwrap(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
 
 
 def text(product, head, description="description: Does it."):
@@ -71,7 +77,8 @@ RESTRICTIONS = [
     ("claude", "tools:", set()),
     ("claude", "tools: []", set()),
     ("claude", "tools: Teleport", set()),
-    ("claude", "tools: Read, Bash(git diff:*), Agent(a, b), Edit(docs/**)", {"read_file"}),
+    ("claude", "tools: Read, Bash(git diff:*), WebSearch(a)", SHELL | {"read_file"}),
+    ("claude", "tools: Agent(a, b), Edit(docs/**)", {"spawn", "edit_file"}),
     ("claude", "tools: mcp__coding__bash, mcp__subagents", set()),
     ("claude", "allowedTools:\n  - Read\n  - Skill", {"read_file"}),
     ("claude", "allowed-tools: Read, Bash\ntools: Read, Write", {"read_file"}),
@@ -79,18 +86,27 @@ RESTRICTIONS = [
     (
         "claude",
         "disallowedTools: Bash(rm *) Wrte NotebookEdit",
-        ALL - SHELL - CHANGE | {"edit_file"},
+        ALL - CHANGE | {"edit_file"},
     ),
-    ("claude", "disallowedTools: Read(.env)", ALL - LOOK - LSP),
+    ("claude", "disallowedTools: Read(.env)", ALL),
+    ("claude", "disallowedTools: Read", ALL - GIT - {"read_file"}),
+    ("claude", "disallowedTools: Bash(git:*)", ALL - GIT),
+    ("claude", "disallowedTools: Write|Edit; Shell", ALL - CHANGE - SHELL),
+    ("claude", 'disallowedTools: ["Web*", coding__bash, TaskStop]', ALL - WEB - SHELL),
+    ("claude", "tools: Agent\ndisallowedTools: Agent(model:opus)", set()),
+    ("claude", "toolchain: rust\nrelated_tools: [a__b]\naccessibility: high", ALL),
+    ("claude", "disable-model-invocation: false\nblockchain: x\nreadonly: false", ALL),
+    ("claude", "dependencies:\n  tools: [git]\ncategory: read-only\ntool_count: 3", ALL),
+    ("claude", "permissionMode: dontAsk", LOOK),
     ("claude", "tools: Bash\ndisallowedTools: Bash", set()),
-    ("claude", "permissionMode: plan", LOOK | WEB),
+    ("claude", "permissionMode: plan", LOOK | GIT | WEB),
     ("claude", "permissionMode: cautious\ntools: Read, Bash", {"read_file"}),
     ("claude", "permissionMode: acceptEdits", ALL),
     ("claude", hook("Bash"), ALL - SHELL - {"lsp_rename"}),
     ("claude", hook('".*"'), ALL - SHELL - CHANGE),
     ("claude", hook('".*"', "          async: true"), ALL),
-    ("codex", 'sandbox_mode = "read-only"', LOOK),
-    ("codex", 'sandbox_mode = "readonly"\nweb_search = "live"', LOOK | {"web_search"}),
+    ("codex", 'sandbox_mode = "read-only"', LOOK | GIT),
+    ("codex", 'sandbox_mode = "readonly"\nweb_search = "live"', LOOK | GIT | {"web_search"}),
     ("codex", 'sandbox_mode = "danger-full-access"', ALL),
     ("codex", 'approval_policy = "untrusted"', ALL - SHELL - CHANGE),
     ("codex", "[features]\nshell_tool = false", ALL - SHELL),
@@ -101,23 +117,34 @@ RESTRICTIONS = [
     ("opencode", "tools: read, grep", {"read_file", "grep"}),
     ("opencode", "tools:\n  task: true", ALL | {"spawn"}),
     ("opencode", "permission: deny", set()),
-    ("opencode", "permission:\n  bash: ask\n  edit: perhaps", ALL - SHELL - CHANGE),
-    ("opencode", 'permission:\n  bash:\n    "*": allow\n    "rm *": deny', ALL - SHELL),
-    ("opencode", 'permission:\n  bash:\n    "*": deny\n    "ls": allow', ALL - SHELL),
+    ("opencode", "permission:\n  bash: ask\n  edit: perhaps", ALL - CHANGE),
+    ("opencode", 'permission:\n  bash:\n    "*": allow\n    "rm *": deny', ALL),
+    ("opencode", 'permission:\n  bash:\n    "*": deny\n    "ls": allow', ALL),
     ("opencode", 'permission:\n  bash:\n    "rm *": deny\n    "*": allow', ALL),
-    ("opencode", 'permission:\n  read:\n    "*.env": deny', ALL - LSP - {"read_file", "grep"}),
+    ("opencode", 'permission:\n  read:\n    "*.env": deny', ALL),
+    ("opencode", 'permission:\n  grep:\n    "key*": deny', ALL - {"grep"}),
     ("opencode", 'tools:\n  task: true\npermissions:\n  task:\n    b: allow\n    "*": deny', ALL),
     ("opencode", "tools:\n  bash: false\npermission:\n  bash: allow", ALL - SHELL),
     ("opencode", 'permissions:\n  - {action: shell, resource: "*", effect: deny}', ALL - SHELL),
     ("gemini", "tools: [read_many_files, replace, save_memory]", {"read_file", "edit_file"}),
-    ("gemini", "tools:\n  - run_shell_command(ls)\n  - mcp_*\n  - mcp_coding_bash", set()),
+    ("gemini", "tools:\n  - run_shell_command(ls)\n  - mcp_*\n  - mcp_coding_bash", SHELL),
     ("gemini", 'tools: ["*"]', ALL),
-    ("copilot", "tools: [Read, search]", LOOK),
+    ("copilot", "tools: [Read, search]", LOOK | GIT),
+    ("copilot", "tools: [codebase, editFiles]", LOOK | {"write_file", "edit_file"}),
+    ("copilot", "tools: [search/textSearch, changes, runTests]", GIT | {"grep"}),
+    ("copilot", "tools: [runCommands/runInTerminal]", SHELL),
+    ("copilot", "tools: [run_in_terminal, read_file]", SHELL | {"read_file"}),
+    ("copilot", "tools: [vscode/runCommand, runCommands/terminalLastCommand]", set()),
     ("copilot", "tools: []", set()),
     ("copilot", "tools: [execute/getTerminalOutput, read/problems, a.b/c, coding/*]", set()),
-    ("copilot", "tools: [execute/runInTerminal, edit/editFiles]", SHELL | {"edit_file"}),
+    (
+        "copilot",
+        "tools: [execute/runInTerminal, edit/editFiles]",
+        SHELL | {"read_file", "edit_file"},
+    ),
     ("copilot", "tools: [agent]", {"spawn"}),
-    ("copilot", "tools: [agent]\nagents: [b]", set()),
+    ("copilot", "tools: [agent]\nagents: [b]", {"spawn"}),
+    ("copilot", "tools: [agent]\nagents: []", set()),
 ]
 
 
@@ -136,6 +163,12 @@ def test_restrictions_translate_however_the_file_is_saved(files, product, head, 
     ("product", "content", "cause"),
     [
         ("claude", text("claude", "tool: Read"), '"tool" looks like a restriction'),
+        ("claude", text("claude", "disalowedTools: Bash"), 'did you mean "disallowedTools"'),
+        ("claude", text("claude", "blocked_tools: Bash"), 'did you mean "disallowedTools"'),
+        ("claude", text("claude", "mode: read-only"), "looks like a restriction"),
+        ("claude", text("claude", "disallowedTools: Bash(rm *"), 'did you mean "Bash"'),
+        ("claude", text("claude", "disallowedTools: anything that writes"), "cannot be read"),
+        ("claude", text("claude", "disallowedTools:\n  Bash: true"), "must be a list"),
         ("claude", text("claude", "readonly: true"), '"readonly" looks like a restriction'),
         ("claude", text("claude", "tools: Read\ntools: Bash"), "written twice"),
         ("claude", text("claude", "tools:\n  read: true"), "must be a list"),
@@ -185,19 +218,76 @@ def test_an_unclosed_example_does_not_swallow_a_restriction(files):
     assert tools(files.load().agents["a"]) == {"read_file"}
 
 
-def test_a_workspace_write_agent_has_a_shell_only_in_a_sandbox(files, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    head, edits = 'sandbox_mode = "workspace-write"', LOOK | {"write_file", "edit_file"}
-    assert tools(load(files, "codex", head)) == edits
-    (tmp_path / "bwrap").touch(0o755)
+@pytest.mark.parametrize(
+    ("mode", "changes", "sandbox"),
+    [("workspace-write", {"write_file", "edit_file"}, True), ("read-only", set(), "read-only")],
+)
+def test_a_codex_agent_has_a_shell_only_in_a_sandbox(files, tmp_path, mode, changes, sandbox):
+    head, without = f'sandbox_mode = "{mode}"', LOOK | GIT | changes
     agent = load(files, "codex", head)
-    assert (tools(agent), agent.sandbox) == (edits | SHELL, True)
+    assert (tools(agent), agent.sandbox) == (without, False)
+    assert "apt install bubblewrap" in agent.warnings[0]
+    (tmp_path / "bwrap").touch(0o755)
+    files.write(".aether/orchestra.json", {"agents": {"a": {"sandbox": True}}})
+    agent = load(files, "codex", head)
+    assert (tools(agent), agent.sandbox, agent.warnings) == (without | SHELL, sandbox, ())
+
+
+@pytest.mark.parametrize(
+    ("product", "name", "content", "lost"),
+    [
+        ("claude", ".claude/settings.json", {"permissions": {"deny": ["Bash"]}}, SHELL),
+        ("claude", ".claude/settings.json", {"sandbox": {"enabled": True}}, SHELL),
+        ("codex", ".codex/config.toml", "[features]\nshell_tool = false", SHELL),
+        ("gemini", ".gemini/settings.json", {"tools": {"exclude": ["ShellTool"]}}, SHELL),
+        ("gemini", ".gemini/settings.json", {"coreTools": ["glob"]}, ALL - {"find"}),
+        ("gemini", ".gemini/policies/p.toml", "[[rule]]\ntoolName='*'\ndecision='deny'", ALL),
+    ],
+)
+@pytest.mark.parametrize("folder", [".", "../user"])
+def test_a_products_settings_restrict_its_agents(files, folder, product, name, content, lost):
+    files.write(f"{folder}/{name}", content)
+    assert tools(load(files, product, "")) == ALL - lost
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"permissions": {"deny": ["Bash(rm"]}}', "Bash(rm in .claude/settings.json cannot be"),
+        ('{"permissions": {"deny": [{"tool": "Bash"}]}}', "must be a list"),
+        ('{"permissions": {"denny": ["Bash"]}}', 'did you mean "deny"'),
+        ('{"permission": {"deny": ["Bash"]}}', 'did you mean "permissions"'),
+        ('{"deny": ["Bash"]}', 'did you mean "permissions.deny"'),
+        ('{"permissions": {"deny": ["Bash"], "deny": []}}', "written twice"),
+        ('{"permissions": ', "not valid JSON"),
+    ],
+)
+def test_claudes_settings_that_cannot_be_read_disable_its_agents(files, content, cause):
+    files.write(".claude/settings.json", content)
+    error = load(files, "claude", "").error
+    assert cause in error
+    assert ".claude/settings.json" in error
+
+
+@pytest.mark.parametrize(
+    ("head", "warning"),
+    [
+        ("tools: Edit, Grep", "cannot edit a file"),
+        ("tools: Skill", "left with no tools"),
+        ("tools: Bash\ndisallowedTools: Bash", "left with no tools"),
+        ("tools: Agent(a, nobody)", 'spawn "nobody"'),
+    ],
+)
+def test_an_agent_that_cannot_do_its_job_is_warned_of(files, head, warning):
+    load(files, "claude", head)
+    assert [p.severity for p in files.load().imported["a"] if warning in p.message] == ["warning"]
 
 
 def test_options_carry_over_but_cannot_raise_the_projects_limits(files):
     agent = load(files, "claude", "maxTurns: 5000\neffort: high\nisolation: worktree")
     assert (agent.limits.max_turns, agent.reasoning_effort) == (100, "high")
     assert agent.isolation == "worktree"
+    assert load(files, "claude", "isolation: none").isolation is None
     (files.root / PATHS["claude"]).unlink()
     agent = load(files, "gemini", "max_turns: 7\ntimeout_mins: 2\ntemperature: 0.2")
     assert (agent.limits.max_turns, agent.limits.timeout_seconds) == (7, 120)
@@ -229,7 +319,7 @@ def test_codex_roles_and_defaults_come_from_its_config(files):
     files.write(".codex/agents/j.toml", 'developer_instructions = "Judge."')
     [agent] = files.load().agents.values()
     assert (agent.name, agent.description, agent.prompts) == ("judge", "Judges.", ("Judge.",))
-    assert tools(agent) == LOOK
+    assert tools(agent) == LOOK | GIT
 
 
 def test_opencode_json_defines_agents_and_restricts_those_in_files(files):
@@ -279,7 +369,7 @@ def test_inline_servers_keep_their_variables_and_tool_lists(files):
     assert agent.servers[1] == StdioServer(
         name="db", command="db", args=("safe",), env=(("KEY", "s3"),)
     )
-    assert [agent.tools.passes(name, {}) for name in ("db__query", "db__drop")] == [True, False]
+    assert [agent.servers[1].tools.passes(n, {}) for n in ("query", "drop")] == [True, False]
     assert tools(agent) == ALL
 
     head = '[mcp_servers.d]\nurl = "http://127.0.0.1:1/$x"\nbearer_token_env_var = "T"\n'
@@ -287,11 +377,12 @@ def test_inline_servers_keep_their_variables_and_tool_lists(files):
     assert agent.servers[1] == HttpServer(
         name="d", url="http://127.0.0.1:1/$x", headers=(("Authorization", "Bearer t"),)
     )
-    assert [agent.tools.passes(name, {}) for name in ("d__query", "d__drop")] == [True, False]
+    assert [agent.servers[1].tools.passes(n, {}) for n in ("query", "drop")] == [True, False]
 
     files.write(".mcp.json", {"mcpServers": {"gh": {"command": "gh"}, "no": {"command": "no"}}})
     agent = load(files, "claude", "tools: mcp__gh__issue, mcp__absent")
     assert [server.name for server in agent.servers] == ["coding", "gh"]
+    assert not agent.servers[1].per_child
     assert agent.tools.allow == ("gh__issue",)
 
 

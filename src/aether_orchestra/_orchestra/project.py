@@ -12,7 +12,6 @@ from attrs import evolve
 
 from aether_orchestra._core.errors import SettingsError, SetupError, UsageError
 from aether_orchestra._delegation.definitions import SpawnChoices
-from aether_orchestra._process.sandbox import INSTALL
 from aether_orchestra._providers import diagnose
 from aether_orchestra._providers.catalog import unknown_names
 from aether_orchestra._settings import load_settings, temporal
@@ -23,6 +22,7 @@ from aether_orchestra._settings.ownership import project_root
 from aether_orchestra._settings.powers import may_read, powers_of, why_not_run
 from aether_orchestra._settings.prompts import commands_in, read_prompt
 from aether_orchestra._telemetry import telemetry_problems
+from aether_orchestra._util.programs import INSTALL_BWRAP
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -106,7 +106,7 @@ def _about_trust(settings: Settings) -> Iterator[str]:
 
 def _troubles(agent: AgentDefinition, settings: Settings) -> Iterator[str]:
     if agent.sandbox and not shutil.which("bwrap"):
-        yield f"its sandbox needs bwrap, which is not on PATH; install it with {INSTALL}"
+        yield f"its sandbox needs bwrap, which is not on PATH; install it with {INSTALL_BWRAP}"
     for name in ",".join((agent.model, *agent.fallback_models)).split(","):
         yield from diagnose(agent, name, settings, os.environ)
 

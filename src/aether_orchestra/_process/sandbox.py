@@ -6,7 +6,6 @@ from pathlib import Path
 
 from attrs import frozen
 
-INSTALL = "`apt install bubblewrap` or `conda install -c conda-forge bubblewrap`"
 TMP = Path("/tmp")
 
 # Root keeps its capabilities unless told, and could then undo the mounts. There is no

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from attrs import field, frozen
 
@@ -37,6 +38,10 @@ class Refused(ToolError):
             f"You may not {self.what}, by the rule {rule.origin}.{only} "
             "Nothing was done. Do not try another way to do it; say so in your report."
         )
+
+
+def _covers_redirection(command: str, rule: Rule) -> bool:
+    return rule.is_default or (">" in rule.pattern and patterns.matches_command(rule, command))
 
 
 @frozen
@@ -96,9 +101,9 @@ class ChildRules:
     def check_spawn(self, agent_name: str) -> None:
         self._check("spawn", agent_name, lambda rule: patterns.matches_name(rule, agent_name))
 
-    def may_spawn(self, agent_name: str) -> bool:
-        """Whether to offer the agent, though a person may have to approve."""
-        rule = self.rules.objection("spawn", lambda rule: patterns.matches_name(rule, agent_name))
+    def may_offer(self, action: Literal["spawn", "call"], name: str) -> bool:
+        """Whether to offer the agent or the tool, though a person may have to approve."""
+        rule = self.rules.objection(action, lambda rule: patterns.matches_name(rule, name))
         return rule is None or rule.effect == "ask"
 
     def summary(self) -> str:
@@ -208,6 +213,11 @@ class ChildRules:
                 self._check_argument(action, name, cwd)
         for operator, target in command.redirects:
             self._check_argument("edit" if ">" in operator else "read", target.value, cwd)
+            # To allow `git diff *` is not to allow writing a file with it.
+            path = cwd / self._expanded(target.value, cwd).replace("\0", "")
+            if ">" in operator and not self._is_scratch(path):
+                text = f"{written} {operator} {target.written}".strip()
+                self._check("run", text, partial(_covers_redirection, text))
 
     def _check_argument(self, action: Action, name: str, cwd: Path) -> None:
         if not self.rules.limit("read", "edit") or "\0" in name:
@@ -218,10 +228,14 @@ class ChildRules:
             # What is not there may be no file at all, but a flag's value.
             if action == "read" and not os.path.lexists(path):
                 continue
-            real = os.path.realpath(path)
-            scratch = real.startswith(_SCRATCH) and not self._spellings(Path(real))[0]
-            scratch |= str(path).startswith("/dev/")
-            self._check_path(action, path, defaults=not scratch)
+            if action == "edit":
+                self._check_path("read", path, defaults=False)
+            self._check_path(action, path, defaults=not self._is_scratch(path))
+
+    def _is_scratch(self, path: Path) -> bool:
+        real = os.path.realpath(path)
+        temporary = real.startswith(_SCRATCH) and not self._spellings(Path(real))[0]
+        return temporary or os.path.normpath(path).startswith("/dev/")
 
     def _expanded(self, name: str, cwd: Path) -> str:
         name = re.sub(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: str(self.home), name)

@@ -48,6 +48,10 @@ class AccessRules:
     def limit(self, *actions: Action) -> bool:
         return any(rule.effect != "allow" for each in actions for rule in self.about(each))
 
+    def default(self, action: Action) -> Rule | None:
+        """The rule, if any, that stands in the way of what no pattern names."""
+        return self.objection(action, lambda rule: rule.is_default)
+
     def objection(self, action: Action, matches: Callable[[Rule], bool]) -> Rule | None:
         """The rule that denies this, or else one that asks a person about it."""
         asks = None

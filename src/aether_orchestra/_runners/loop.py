@@ -12,6 +12,7 @@ from aether_orchestra._models.stack import child_model
 from aether_orchestra._runners.protocol import BaseRunner, Work
 from aether_orchestra._runners.services import Services
 from aether_orchestra._settings.definitions import AgentDefinition
+from aether_orchestra._tools.instruction_files import project_instructions
 from aether_orchestra._tools.interpolation import system_prompt
 
 
@@ -26,10 +27,11 @@ def loop_runner(agent: AgentDefinition, services: Services) -> BaseRunner:
         trace = tracing.model if tracing else None
         model = await child_model(agent, services.providers, context, trace)
         prompt = await system_prompt(agent, context, services.tools)
+        instructions = project_instructions(agent, context, services.tools)
         async with open_tools(agent, context, services.tools) as toolset:
             conversation = Conversation(
                 system=context.state.secrets.hide(
-                    "\n\n".join(filter(None, [prompt, toolset.instructions]))
+                    "\n\n".join(filter(None, [prompt, instructions, toolset.instructions]))
                 ),
                 model=model,
                 toolbox=(tracing.toolbox if tracing else Toolbox)(toolset.tools, context),

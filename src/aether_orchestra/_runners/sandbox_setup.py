@@ -14,7 +14,7 @@ from attrs import evolve
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._process import describe_exit, run_command
-from aether_orchestra._process.sandbox import INSTALL, Sandbox
+from aether_orchestra._process.sandbox import Sandbox
 from aether_orchestra._settings.state import state_directory
 from aether_orchestra._tools.coding.workspace import PROTECTED_NAMES, configuration_paths, real
 from aether_orchestra._tools.flags import relocate
@@ -22,6 +22,7 @@ from aether_orchestra._tools.saved_output import SavedOutput
 from aether_orchestra._tools.skills import skill_directories
 from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._util import locks
+from aether_orchestra._util.programs import INSTALL_BWRAP
 from aether_orchestra._util.text import one_line
 
 _START_SECONDS = 30
@@ -86,7 +87,7 @@ def _bubblewrap(directory: Path, tools: ToolEnvironment) -> str:
         return program
     raise SetupError(
         "The sandbox needs Linux and bubblewrap, and there is no bwrap on PATH outside the "
-        f"project; install it with {INSTALL}"
+        f"project; install it with {INSTALL_BWRAP}"
     )
 
 

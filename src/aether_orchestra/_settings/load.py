@@ -176,7 +176,8 @@ def _with_options(
     agent: AgentDefinition, options: AgentOptions, catalog: Catalog
 ) -> AgentDefinition:
     agent = evolve(agent, limits=options.limits.over(agent.limits))
-    if options.sandbox is not None:
+    # To ask for a sandbox does not open up a read-only one.
+    if options.sandbox is not None and not (options.sandbox and agent.sandbox):
         agent = evolve(agent, sandbox=options.sandbox)
     if options.isolation:
         isolated = options.isolation.choice(("worktree", "none")) == "worktree"

@@ -29,7 +29,8 @@ def child_rules(context: ChildContext, environment: ToolEnvironment) -> ChildRul
 def with_rules(toolset: Toolset, server: str, rules: ChildRules) -> Toolset:
     if not rules.rules.lists:
         return toolset
-    return evolve(toolset, tools=[_Ruled(t.spec, t, server, rules) for t in toolset.tools])
+    offered = (t for t in toolset.tools if rules.may_offer("call", f"{server}__{t.spec.name}"))
+    return evolve(toolset, tools=[_Ruled(t.spec, t, server, rules) for t in offered])
 
 
 @frozen

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import OrchestraError, SetupError, ToolError, UsageError
@@ -22,13 +22,16 @@ from aether_orchestra._delegation.definitions import (
     LEAVE_RUNNING,
     ApplyArguments,
     SpawnArguments,
+    SpawnChoices,
     spawn_instructions,
 )
 from aether_orchestra._delegation.fit import fit_result
 from aether_orchestra._delegation.result import batch_result, result_text
 from aether_orchestra._git.applying import apply_changes
 from aether_orchestra._git.store import Store
+from aether_orchestra._rules import Refused
 from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._tools.access import child_rules
 from aether_orchestra._tools.flags import Flags
 from aether_orchestra._tools.saved_output import KEEP_BYTES, BatchOutput
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
@@ -66,8 +69,13 @@ async def open_server(
     check_args(args, environment.settings)
     deepest = context.limits.max_depth
     at_bottom = deepest is not None and context.depth >= deepest
-    instructions = _AT_THE_BOTTOM if at_bottom else spawn_instructions(environment.spawn_choices)
+    choices, rules = environment.spawn_choices, child_rules(context, environment)
     tools: list[ChildTool] = [environment.shared(_Spawn)]
+    if rules.rules.limit("spawn"):
+        agents = {n: about for n, about in choices.agents.items() if rules.may_offer("spawn", n)}
+        choices = evolve(choices, agents=agents)
+        tools = [_Spawn(environment, choices)] if agents else []
+    instructions = _AT_THE_BOTTOM if at_bottom else spawn_instructions(choices)
     if any((each / ".git").exists() for each in (context.directory, *context.directory.parents)):
         tools.append(
             _Apply(Store(environment.environ), ApplyArguments.spec(environment.spawn_choices))
@@ -94,18 +102,23 @@ class _Apply:
 
 
 class _Spawn:
-    def __init__(self, environment: ToolEnvironment) -> None:
+    def __init__(self, environment: ToolEnvironment, choices: SpawnChoices | None = None) -> None:
         self._environment = environment
         self._settings = environment.settings
         # A nested batch never outlives its call.
-        self.spec = SpawnArguments.spec(environment.spawn_choices, without=LEAVE_RUNNING)
+        self.spec = SpawnArguments.spec(choices or environment.spawn_choices, without=LEAVE_RUNNING)
 
     async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
         try:
             request = parse_spawn(arguments)
+            rules = child_rules(context, self._environment)
+            for job in request.jobs:
+                rules.check_spawn(job.agent_name)
             if context.sandbox:
                 _refuse_setups(request.jobs, self._settings)
             batch = await context.spawn(request.jobs, **request.options)
+        except Refused:
+            raise
         except OrchestraError as error:
             raise ToolError(f"Nothing was started: {error}") from None
         result = batch_result(batch)

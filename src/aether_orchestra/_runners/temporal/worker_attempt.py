@@ -145,7 +145,8 @@ def _bound(agent: AgentDefinition, bounds: m.Bounds) -> AgentDefinition:
         return evolve(agent, error=agent.error or f"{why}; make the two agree")
     return evolve(
         agent,
-        sandbox=agent.sandbox or bounds.sandbox,
+        sandbox="read-only" if bounds.read_only else agent.sandbox or bounds.sandbox,
+        rules=agent.rules | bounds.rules,
         check=agent.check or bounds.check,
         isolation="worktree" if bounds.isolated else agent.isolation,
     )

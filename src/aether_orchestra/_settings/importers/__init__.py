@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from aether_orchestra._core.limits import Limits
+from aether_orchestra._rules import AccessRules, Rule
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.definitions import AgentDefinition, Problem
 from aether_orchestra._settings.importers.definition import define, report
@@ -24,7 +25,8 @@ from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.variables import Scope, expand_tilde
 from aether_orchestra._util.text import composed, printable
 
-# Each is a module of this package with a `drafts(place)`.
+# Each is a module of this package with a `drafts(place, other)`. The two places are the project
+# and the user's home, and the settings of both restrict the agents of either.
 PRODUCTS = ("claude", "codex", "opencode", "gemini", "copilot")
 
 
@@ -36,6 +38,7 @@ class Imports:
     asked: bool
     default_model: Node | None
     scope: Scope
+    taken: Collection[str]
 
     def define(
         self, defaults: Inherited, catalog: Catalog, limits: Limits, errors: list[str]
@@ -52,7 +55,8 @@ class Imports:
 
     def reports(self) -> dict[str, tuple[Problem, ...]]:
         """What was mapped and dropped, once the agents are defined."""
-        return {name: () if draft.error else report(draft) for name, draft in self.drafts.items()}
+        names = {*self.taken, *self.drafts}
+        return {name: () if d.error else report(d, names) for name, d in self.drafts.items()}
 
 
 def find_imports(
@@ -73,23 +77,17 @@ def find_imports(
             with noting(errors):
                 products.append(item.choice(PRODUCTS))
     home = Path(os.path.realpath(expand_tilde(Path("~"), scope.variables)))
-    bases = dict.fromkeys((scope.root, home) if asked else (scope.root,))
-    places = [
-        Place(
-            scope.root,
-            base,
-            not asked,
-            scope.files if base == scope.root else users_files,
-            warnings,
-        )
-        for base in bases
-    ]
+    project = Place(scope.root, scope.root, not asked, scope.files, warnings)
+    user = Place(scope.root, home, False, users_files, warnings)
+    places = [(project, user)]
+    if asked and home != scope.root:
+        places.append((user, project))
 
     found: dict[str, Draft] = {}
     for product in dict.fromkeys(products):
         read = import_module(f"{__name__}.{product}").drafts
         own: set[str] = set()
-        for draft in (draft for place in places for draft in read(place)):
+        for draft in (draft for pair in places for draft in read(*pair)):
             draft.name = name = composed(printable(draft.name).strip())
             namesake = found.get(name)
             # An agent that is switched off hides only its own product's namesakes.
@@ -102,7 +100,21 @@ def find_imports(
                     f'{draft.source}: not imported, as {winner} has an agent named "{name}" too; '
                     "rename one"
                 )
-    return Imports(found, asked is not None, default_model, scope)
+    _name_by_label(found.values())
+    return Imports(found, asked is not None, default_model, scope, taken)
+
+
+def _name_by_label(drafts: Collection[Draft]) -> None:
+    """Copilot's agents name each other by their labels, and jobs name them by their files."""
+    names = {draft.label: draft.name for draft in drafts if draft.label}
+
+    def renamed(rule: Rule) -> Rule:
+        is_label = rule.action == "spawn" and rule.pattern in names
+        return evolve(rule, pattern=names[rule.pattern]) if is_label else rule
+
+    for draft in drafts:
+        if draft.source.startswith(".github/"):
+            draft.rules = AccessRules(tuple(tuple(map(renamed, r)) for r in draft.rules.lists))
 
 
 def _last(files: Sequence[Node], key: str) -> Node | None:

@@ -1,116 +1,154 @@
-"""Claude Code: `.claude/agents/**/*.md`."""
+"""Claude Code: `.claude/agents/**/*.md`, under the restrictions of its settings files."""
 
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import TypeAlias
 
-from aether_orchestra._settings.documents import parse_json
-from aether_orchestra._settings.front_matter import Markdown
+from attrs import evolve
+
+from aether_orchestra._settings.front_matter import BadMarkdown, Markdown
 from aether_orchestra._settings.importers import grants as our
-from aether_orchestra._settings.importers.draft import Draft, listed, page_of
-from aether_orchestra._settings.importers.inline import take_servers
+from aether_orchestra._settings.importers.claude_rules import Permissions, tools_named
+from aether_orchestra._settings.importers.draft import Draft, listed
+from aether_orchestra._settings.importers.inline import borrow_servers, take_servers
 from aether_orchestra._settings.importers.places import Place
-from aether_orchestra._settings.spelling import near_miss
-from aether_orchestra._util.text import one_line
+from aether_orchestra._settings.spelling import near_miss, squash
 
-_TOOLS = {
-    "*": ("*",),
-    "read": our.READ,
-    "write": our.WRITE,
-    "edit": our.EDIT,
-    "multiedit": our.EDIT,
-    "bash": our.SHELL,
-    "grep": our.GREP,
-    "glob": our.FIND,
-    "ls": our.LIST,
-    "lsp": our.LSP,
-    "webfetch": our.FETCH,
-    "websearch": our.SEARCH_WEB,
-    "agent": our.SPAWN,
-    "task": our.SPAWN,
-}
-# Denying these has no effect, though their names are close to others'.
-_ABSENT = ("todowrite", "todoread", "notebookedit", "notebookread", "bashoutput", "killshell")
-# A rule about some paths governs every tool that reads them, or every tool that writes them.
-_FAMILIES = {"read": our.LOOK + our.LSP, "edit": our.CHANGE, "write": our.CHANGE}
+_Settings: TypeAlias = Sequence[tuple[Place, Path, Markdown]]
+
 _LISTS = ("tools", "allowedTools")
 _USED = (
     *_LISTS,
     *("disallowedTools", "permissionMode", "maxTurns", "effort", "isolation"),
-    *("mcpServers", "hooks", "skills"),
+    *("mcpServers", "hooks", "skills", "omitClaudeMd"),
 )
-_NAME = re.compile(r"[^\s(]+(?:\s*\((?:[^()]++|\([^()]*+\))*+(?:\)|.*))?")
-_OPEN_MODES = ("", "default", "acceptedits", "auto", "bypasspermissions")
+_NAME = re.compile(r"[^\s(;|]+(?:\s*\((?:[^()]++|\([^()]*+\))*+(?:\)|.*))?")
+_OPEN_MODES = ("", "default", "manual", "acceptedits", "auto", "bypasspermissions")
+_INSTRUCTIONS = (("CLAUDE.md", "AGENTS.md"), (".claude/CLAUDE.md",), ("CLAUDE.local.md",))
+_MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
 
 
-def drafts(place: Place) -> Iterator[Draft]:
+def drafts(place: Place, other: Place) -> Iterator[Draft]:
+    project, home = (place, other) if place.is_project else (other, place)
+
+    @cache
+    def settings() -> _Settings:
+        """The weakest first."""
+        files = [(home, home.base / ".claude/settings.json")]
+        files += [(project, project.root / f".claude/settings{n}.json") for n in ("", ".local")]
+        files += [(home, each / "managed-settings.json") for each in _MANAGED if each.is_dir()]
+        return [(owner, path, owner.json(path)) for owner, path in files]
+
+    def read(draft: Draft, page: Markdown) -> None:
+        draft.name = page.text("name") or draft.name
+        _read(project, settings(), draft, page)
+
     for path in place.walk(place.base / ".claude" / "agents", ".md"):
-        yield from place.markdown(path, path.stem, partial(_read, place))
+        yield from place.markdown(path, path.stem, read)
 
 
-def _read(place: Place, draft: Draft, page: Markdown) -> None:
-    draft.name = page.text("name") or draft.name
+def _read(project: Place, settings: _Settings, draft: Draft, page: Markdown) -> None:
     draft.begin(page, _USED)
+    permissions = partial(Permissions, draft, root=project.root, base=project.root)
     for key in filter(page.has, _LISTS):
-        names = _names(page, key)
-        if scoped := [name for name in names if "(" in _unscoped(name)]:
-            draft.dropped.append(f"tools allowed only for some arguments: {listed(scoped)}")
-        draft.allow_only((name for name in names if name not in scoped), _translate)
-    for name in _names(page, "disallowedTools"):
-        _deny(draft, name)
-    mode = page.text("permissionMode")
-    # This mode refuses whatever was not approved beforehand, and only a list says what was.
-    listed_only = mode.lower() == "dontask" and draft.grants.allow is not None
-    if mode.lower() not in _OPEN_MODES and not listed_only:
-        draft.read_only(f"permissionMode: {mode}")
-    elif mode:
-        draft.mapped.append(f"permissionMode: {mode} has no effect here")
+        permissions(key, draft.source).allow_only(_names(page, key))
+    permissions("disallowedTools", draft.source).restrict(_names(page, "disallowedTools"), "deny")
+    _take_mode(draft, page, settings, permissions("permissionMode", draft.source))
     if page.get("hooks"):
-        _drop_hooks(draft, page)
+        draft.dropped.append("hooks, which never run")
+        if lost := _guarded(page):
+            draft.grants.remove([*lost, *our.RENAME])
+            draft.dropped.append(f"{listed(lost)}, which a PreToolUse hook would have guarded")
     if page.get("skills"):
         draft.dropped.append(f"skills: {listed(page.items('skills'))}")
-    if page.text("isolation"):
+    if page.text("isolation").lower() not in ("", "none", "false", "no", "off"):
         draft.options["isolation"] = "worktree"
+    if not page.flag("omitClaudeMd", False):
+        draft.options["instruction_files"] = _INSTRUCTIONS
     draft.take_limit(page, "maxTurns", "max_turns")
     draft.take_effort(page.text("effort"))
-    _servers(place, draft, page)
+    _servers(project, draft, page)
+    _obey_settings(draft, settings)
 
 
 def _names(page: Markdown, key: str) -> list[str]:
-    """Some files part the names with spaces."""
+    """Some files part the names with spaces, semicolons or bars."""
     return [name for item in page.items(key) for name in _NAME.findall(item)]
 
 
-def _unscoped(name: str) -> str:
-    return name.removesuffix("(*)")
+def _last(settings: _Settings, *keys: str) -> str:
+    return next(filter(None, (page.text(*keys) for _, _, page in reversed(settings))), "").lower()
 
 
-def _translate(name: str) -> tuple[str, ...]:
-    if match := re.fullmatch(r"mcp__([^*]+?)(?:__([^*]*\*?))?", name):
-        built_in = match[1] in ("coding", "subagents")  # There, this names some other server.
-        return () if built_in else (f"{match[1]}__{match[2] or '*'}",)
-    return _TOOLS.get(_unscoped(name).lower(), ())
+def _take_mode(draft: Draft, page: Markdown, settings: _Settings, own: Permissions) -> None:
+    mode = page.text("permissionMode")
+    if (mode.lower() or _last(settings, "permissions", "defaultMode")) == "dontask":
+        # This mode refuses whatever was not approved beforehand, and only a list says what was.
+        if draft.grants.allow is None:
+            allowed = [e for _, _, each in settings for e in each.items("permissions", "allow")]
+            own.allow_only(allowed, besides=("Read", "Grep", "Glob", "LS"))
+    elif mode.lower() not in _OPEN_MODES:
+        draft.read_only(f"permissionMode: {mode}")
+    elif mode:
+        draft.mapped.append(f"permissionMode: {mode} has no effect here")
 
 
-def _deny(draft: Draft, name: str) -> None:
-    tool, scoped, _ = (part.strip() for part in _unscoped(name).partition("("))
-    if tool.startswith("mcp__") and not _translate(tool):  # A pattern that we cannot express.
-        draft.grants.keep(("coding__*",))
-        return
-    if not _translate(tool) and tool.lower() not in _ABSENT:
-        tool = near_miss(tool, _TOOLS) or tool
-    ours = _translate(tool)
-    if scoped and ours:
-        ours = _FAMILIES.get(tool.lower(), ours)
-        draft.dropped.append(f"{listed(ours)}, as {one_line(name, 80)} is denied")
-    elif not ours:
-        draft.mapped.append(f"the denied tool {one_line(name, 80)} does not exist here")
-    draft.grants.remove(ours + (our.RENAME if ours in (our.EDIT, our.WRITE) else ()))
+def _obey_settings(draft: Draft, settings: _Settings) -> None:
+    hooks_run = _last(settings, "disableAllHooks") != "true"
+    for place, path, page in settings:
+        source, base = place.shown(path), place.root if place.is_project else path.parent
+        denials = Permissions(draft, "permissions.deny", source, place.root, base)
+        _refuse_misplaced(page, source)
+        denials.restrict(_entries(page, source, "permissions", "deny"), "deny")
+        asks = evolve(denials, key="permissions.ask")
+        asks.restrict(_entries(page, source, "permissions", "ask"), "ask")
+        denials.restrict([f"Read({p})" for p in _entries(page, source, "ignorePatterns")], "deny")
+        for name in _entries(page, source, "disabledMcpjsonServers"):
+            draft.grants.remove([f"{name}__*"] if name in draft.borrowed else [])
+        for key, tool in (("denyRead", "Read"), ("denyWrite", "Edit")):
+            paths = _entries(page, source, "sandbox", "filesystem", key)
+            denials.restrict([f"{tool}({each})" for each in paths], "deny")
+        # A hook in the user's own settings that matches every tool mostly logs or notifies.
+        guarded = _guarded(page, named_only=not place.is_project) if hooks_run else []
+        if guarded := [tool for tool in guarded if draft.grants.allows([tool])]:
+            asks.withhold(guarded, "ask", f"PreToolUse in {source}, whose hook cannot run here")
+            draft.dropped.append(
+                f"the PreToolUse hooks of {source}, which never run; "
+                f"a person must approve each use of {listed(guarded)} instead"
+            )
+        elif hooks_run and page.get("hooks", "PreToolUse"):
+            draft.dropped.append(f"the PreToolUse hooks of {source}, which never run")
+    if _last(settings, "sandbox", "enabled") == "true":
+        draft.confine(True, "Claude Code's sandbox setting")
 
 
-def _drop_hooks(draft: Draft, page: Markdown) -> None:
-    """A hook that can veto a call is a restriction, so what it guards must go with it."""
-    draft.dropped.append("hooks, which never run")
+def _entries(page: Markdown, source: str, *keys: str) -> tuple[str, ...]:
+    try:
+        return page.items(*keys)
+    except BadMarkdown as error:
+        raise BadMarkdown(f"{source}: {error}") from None
+
+
+def _refuse_misplaced(page: Markdown, source: str) -> None:
+    """Claude Code would ignore these, but their author counts on them."""
+    table = page.get("permissions") or {}
+    if not isinstance(table, dict):
+        raise BadMarkdown(f'{source}: "permissions" must hold lists, as in {{"deny": […]}}')
+    denials = ("deny", "denied", "disallow", "disallowedTools", "deniedTools")
+    slips = [(k, "permissions") for k in page.fields if near_miss(k, ["permissions"], 0.85)]
+    slips += [(k, "permissions.deny") for k in page.fields if near_miss(k, denials, 0.85)]
+    slips += [(k, "deny") for k in table if near_miss(k, denials)]
+    for key, meant in slips:
+        if squash(key) != squash(meant):
+            raise BadMarkdown(
+                f'{source}: the key "{key}" cannot safely be ignored; did you mean "{meant}"?'
+            )
+
+
+def _guarded(page: Markdown, *, named_only: bool = False) -> list[str]:
+    """A hook that can veto a call is a restriction. These are the tools that such hooks guard."""
     changing = our.SHELL + our.CHANGE
     if isinstance(page.get("hooks"), dict):
         rules = page.get("hooks", "PreToolUse") or []
@@ -124,16 +162,15 @@ def _drop_hooks(draft: Draft, page: Markdown) -> None:
             isinstance(hook, dict) and hook.get("async") == "true" for hook in hooks
         ):
             continue
-        if re.fullmatch(r"\w+(\|\w+)*", matcher := entry.text("matcher")):
-            guarded += (tool for name in matcher.split("|") for tool in _translate(name))
-        else:
+        matcher = entry.text("matcher")
+        if re.fullmatch(r"[^.*]+|mcp__[^|]*", matcher):
+            guarded += (tool for name in re.findall(r"\w+", matcher) for tool in tools_named(name))
+        elif matcher not in ("", "*", ".*") or not named_only:
             guarded += changing
-    if lost := [tool for tool in changing if tool in guarded]:
-        draft.grants.remove([*lost, *our.RENAME])
-        draft.dropped.append(f"{listed(lost)}, which a PreToolUse hook would have guarded")
+    return [tool for tool in changing if tool in guarded]
 
 
-def _servers(place: Place, draft: Draft, page: Markdown) -> None:
+def _servers(project: Place, draft: Draft, page: Markdown) -> None:
     given = page.get("mcpServers") or []
     if isinstance(given, str):
         given = list(page.items("mcpServers"))
@@ -142,9 +179,4 @@ def _servers(place: Place, draft: Draft, page: Markdown) -> None:
             draft.borrowed.add(item)
         else:
             take_servers(draft, item)
-    named = draft.borrowed | {name.partition("__")[0] for name in draft.grants.allow or ()}
-    named -= {"coding", "subagents", *draft.servers}
-    if named and (text := place.optional_text(place.root / ".mcp.json")).strip():
-        shared = page_of(parse_json(text.encode(), ".mcp.json"), ".mcp.json").get("mcpServers")
-        entries = page_of(shared or {}, "mcpServers").fields
-        take_servers(draft, {name: entries[name] for name in entries if name in named})
+    borrow_servers(draft, project, ".mcp.json")

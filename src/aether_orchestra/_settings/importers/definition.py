@@ -1,11 +1,13 @@
 """From a draft to a definition, by way of the reader of our own agents."""
 
 import json
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from attrs import evolve
 
 from aether_orchestra._core.limits import Limits, excess
+from aether_orchestra._rules import matches_command
 from aether_orchestra._settings.agents import read_agent
 from aether_orchestra._settings.definitions import (
     AgentDefinition,
@@ -16,9 +18,10 @@ from aether_orchestra._settings.definitions import (
     UnusableServer,
 )
 from aether_orchestra._settings.documents import JsonObject
+from aether_orchestra._settings.importers import grants as our
 from aether_orchestra._settings.importers.draft import Draft, listed
-from aether_orchestra._settings.importers.inline import with_our_variables
 from aether_orchestra._settings.importers.models import ModelNames
+from aether_orchestra._settings.importers.review import handicaps, rule_notes
 from aether_orchestra._settings.layers import Inherited
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._settings.servers import read_servers
@@ -61,24 +64,47 @@ def define(
         }
         agent, errors = read_agent(_node(entry, draft), scope, defaults, models.catalog)
         servers = _servers(draft, scope, agent.servers, asked)
+        _follow_git_rules(draft)
         tools = draft.grants.filter()
         draft.mapped.append(f"tools: {_summary(tools)}")
         # A file may lower the project's limits; only orchestra.json can raise them.
         draft.limits |= excess(Limits(**draft.limits), limits)
         own = Limits(**draft.limits)
-        return evolve(agent, servers=servers, tools=tools, limits=own, **draft.options), errors
+        agent = evolve(agent, servers=servers, tools=tools, rules=draft.rules, limits=own)
+        return evolve(agent, **draft.options), errors
     return bare, errors
 
 
-def report(draft: Draft) -> tuple[Problem, ...]:
+def report(draft: Draft, agents: Collection[str]) -> tuple[Problem, ...]:
+    """`agents` are the names of all that there are."""
     lines = [Problem("note", line) for line in draft.mapped]
-    lines += (Problem("warning", f"dropped {line}") for line in draft.dropped)
+    lines += (Problem("warning", f"dropped {line}") for line in dict.fromkeys(draft.dropped))
+    if draft.invocable:
+        lines += (Problem("note", line) for line in rule_notes(draft))
+        lines += (Problem("warning", line) for line in handicaps(draft, agents))
     start = f"{draft.source}: agent '{draft.name}': "
     return tuple(evolve(line, message=printable(start + line.message)) for line in lines)
 
 
+def _follow_git_rules(draft: Draft) -> None:
+    """The git tool must be no way round a rule that names one of its commands."""
+    rules = [r for r in draft.rules.about("run") if r.effect != "allow" and not r.is_default]
+    commands = (f"git {name}" for name in ("status", "diff", "log", "show", "blame"))
+    if any(matches_command(rule, command) for command in commands for rule in rules):
+        draft.grants.remove(our.GIT)
+
+
 def _node(value: Any, draft: Draft) -> Node:
     return Node(json.loads(json.dumps(value), object_pairs_hook=JsonObject), draft.source, [])
+
+
+def _read_own(draft: Draft, scope: Scope) -> Iterator[Server]:
+    """Each keeps the name of the file that defines it, which decides whether it needs approval."""
+    for name, entry in draft.servers.items():
+        node = _node([{"type": "inline", "servers": {name: entry}}], draft)
+        yield from read_servers(
+            evolve(node, source=draft.server_sources.get(name, draft.source)), scope
+        )
 
 
 def _servers(
@@ -94,19 +120,15 @@ def _servers(
         if named and not isinstance(server, BuiltinServer):
             found[name] = server
     if asked:
-        entries = with_our_variables(draft.servers, scope.variables)
-        own = read_servers(_node([{"type": "inline", "servers": entries}], draft), scope)
+        own = tuple(_read_own(draft, scope))
     else:
         own = tuple(UnusableServer(name=n, why=_UNASKED) for n in draft.servers if n not in found)
     for server in own:
-        found[server.name] = server
+        found[server.name] = evolve(server, per_child=server.name not in draft.borrowed)
         if isinstance(server, UnusableServer):
             draft.dropped.append(f'the MCP server "{server.name}": {server.why}')
         else:
             draft.mapped.append(f'the MCP server "{server.name}" starts when the agent runs')
-    if draft.server_tools:
-        tools = ((name, draft.server_tools.get(name, ("*",))) for name in found)
-        grants.keep(f"{name}__{tool}" for name, names in tools for tool in names)
     absent = [n for n in grants.allow or () if not any(n.startswith(f"{s}__") for s in found)]
     if missing := [*absent, *sorted(draft.borrowed - set(found))]:
         draft.dropped.append(f"{listed(missing)}, as no such MCP server is defined")

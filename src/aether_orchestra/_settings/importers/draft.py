@@ -1,19 +1,21 @@
 """An agent as another product's file describes it, and what the products' readers share."""
 
 import math
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from attrs import define, field
 
 from aether_orchestra._core.errors import SettingsError
+from aether_orchestra._rules import AccessRules, Rule
 from aether_orchestra._settings.definitions import Effort
 from aether_orchestra._settings.front_matter import BadMarkdown, Markdown
-from aether_orchestra._settings.importers.grants import LOOK, WEB, Grants
-from aether_orchestra._settings.keys import UnknownKey
-from aether_orchestra._settings.nodes import Node
+from aether_orchestra._settings.importers.grants import GIT, LOOK, SHELL, WEB, Grants
+from aether_orchestra._settings.importers.restrictions import refusal, restricts
 from aether_orchestra._settings.spelling import squash
+from aether_orchestra._util.programs import INSTALL_BWRAP
 from aether_orchestra._util.text import one_line
 
 # A product's name for a tool to ours: none if we have no such tool.
@@ -22,13 +24,14 @@ Translate: TypeAlias = Callable[[str], Iterable[str]]
 
 @define
 class Draft:
-    """`servers` are entries in our own format; `borrowed` names servers that are defined elsewhere.
+    """`servers` are entries in our own format. `borrowed` names those that are defined elsewhere.
 
     `options` are fields of the definition. `mapped` and `dropped` are what `check` tells.
     """
 
     name: str
     source: str
+    label: str = ""  # another name, by which its product's agents may spawn it
     description: str = ""
     prompt: str = ""
     invocable: bool = True
@@ -38,7 +41,8 @@ class Draft:
     options: dict[str, Any] = field(factory=dict)
     grants: Grants = field(factory=Grants)
     servers: dict[str, dict[str, Any]] = field(factory=dict)
-    server_tools: dict[str, tuple[str, ...]] = field(factory=dict)
+    rules: AccessRules = field(factory=AccessRules)
+    server_sources: dict[str, str] = field(factory=dict)  # of those that other files define
     borrowed: set[str] = field(factory=set)
     mapped: list[str] = field(factory=list)
     dropped: list[str] = field(factory=list)
@@ -63,15 +67,12 @@ class Draft:
         read = {squash(key) for key in ("name", "description", "model", *used)}
         harmless = {squash(key) for key in unused}
         for key in page.repeated:
-            if _restricts(key, ""):
+            if restricts(key, "true"):
                 raise BadMarkdown(f'"{key}" is written twice; join them into one')
         ignored = [key for key in page.fields if squash(key) not in read]
         for key in ignored:
-            if squash(key) not in harmless and _restricts(key, page.fields[key]):
-                raise BadMarkdown(
-                    f'the unknown key "{one_line(key, 60)}" looks like a restriction, '
-                    "which cannot safely be ignored; correct or remove it"
-                )
+            if squash(key) not in harmless and restricts(key, page.fields[key]):
+                raise refusal(key, used)
         if ignored:
             self.mapped.append(f"keys with no effect here: {listed(ignored)}")
         self.models = page.items("model")
@@ -84,8 +85,25 @@ class Draft:
             self.grants.keep(tool for ours in found.values() for tool in ours)
 
     def read_only(self, why: str) -> None:
-        self.grants.keep(LOOK + WEB)
+        self.grants.keep(LOOK + GIT + WEB)
         self.mapped.append(f"{one_line(why, 80)} leaves only tools that read")
+
+    def add_rules(self, *lists: Iterable[Rule]) -> None:
+        self.rules |= AccessRules(tuple(map(tuple, lists)))
+
+    def confine(self, mode: Literal[True, "read-only"], why: str) -> None:
+        """Put its commands in a sandbox. Where there is none, it has no shell."""
+        if not self.grants.allows(SHELL):
+            return
+        if shutil.which("bwrap"):
+            self.options["sandbox"] = mode
+            kind = "a sandbox" if mode is True else "a read-only sandbox"
+            self.mapped.append(f"{why} puts its commands in {kind}")
+            return
+        self.grants.remove(SHELL)
+        cause = f"as {why} needs Linux and bwrap; install it with {INSTALL_BWRAP}"
+        self.dropped.append(f"the shell, {cause}")
+        self.options["warnings"] = (f"The agent has no shell, {cause}",)
 
     def take_sampling(self, page: Markdown) -> None:
         for key in ("temperature", "topP"):
@@ -123,10 +141,6 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, list):
         return [_as_text(item) for item in value]
     return value if isinstance(value, str) else "" if value is None else str(value).lower()
-
-
-def _restricts(key: str, value: object) -> bool:
-    return UnknownKey(key, Node(value, "", []), None).is_access
 
 
 def _number(page: Markdown, key: str) -> float:

@@ -15,6 +15,7 @@ EDIT = ("coding__edit_file",)
 RENAME = ("coding__lsp_rename",)
 LSP = ("coding__lsp_symbol", "coding__lsp_check_errors")
 SHELL = ("coding__bash", "coding__read_background_bash")
+GIT = ("coding__git",)
 FETCH = ("coding__web_fetch",)
 SEARCH_WEB = ("coding__web_search",)
 SPAWN = ("subagents__spawn_subagent",)
@@ -47,6 +48,10 @@ class Grants:
 
     def remove(self, names: Iterable[str]) -> None:
         self.deny = list(dict.fromkeys((*self.deny, *names)))
+
+    def allows(self, names: Iterable[str]) -> bool:
+        """Whether any of these tools is left."""
+        return any(self.filter().passes(name, {}) for name in names)
 
     def names(self, server: str) -> bool:
         """Whether a tool of this server is asked for by name."""

@@ -1,16 +1,12 @@
 """Other products' entries for MCP servers, rewritten in our format. Nothing is started."""
 
-import re
-from collections.abc import Mapping
 from typing import Any
 
 from aether_orchestra._settings.front_matter import BadMarkdown, Markdown
 from aether_orchestra._settings.importers.draft import Draft, page_of
+from aether_orchestra._settings.importers.places import Place
 from aether_orchestra._util.text import one_line
 
-_DOLLAR = re.compile(
-    r"\$\{\{\s*(?:secrets|vars?)\.(\w+)\s*\}\}|\$\{(?:env:)?(\w+)(?::-([^}]*))?\}|\$", re.ASCII
-)
 _OURS = ("coding", "subagents", "proxy")
 
 
@@ -23,15 +19,24 @@ def take_servers(draft: Draft, table: object, *, expands: bool = True) -> None:
         if name.partition("__")[0] in _OURS or not name.strip() or "*" in name:
             draft.dropped.append(f'the MCP server "{one_line(name, 60)}"; give it another name')
             continue
-        if entry.text("cwd"):
-            draft.dropped.append(f'the MCP server "{one_line(name, 60)}", as it sets "cwd"')
-            continue
-        draft.servers[name] = _entry(entry, name, expands)
-        for key in ("tools", "includeTools", "enabledTools"):
-            if entry.has(key) and "*" not in entry.items(key):
-                draft.server_tools[name] = entry.items(key)
-        for key in ("excludeTools", "disabledTools"):
-            draft.grants.remove(f"{name}__{tool}" for tool in entry.items(key))
+        denied = entry.items("excludeTools") + entry.items("disabledTools")
+        ours = _entry(entry, name, expands) | {"excludeTools": denied}
+        draft.servers[name] = {key: value for key, value in ours.items() if value}
+        for key in filter(entry.has, ("tools", "includeTools", "enabledTools")):
+            draft.servers[name]["tools"] = entry.items(key)
+
+
+def borrow_servers(draft: Draft, place: Place, *files: str) -> None:
+    """Take the servers that the agent names from the project's files. Children share these."""
+    named = draft.borrowed | {name.partition("__")[0] for name in draft.grants.allow or ()}
+    for file in files:
+        if wanted := named - {*_OURS, *draft.servers}:
+            page = place.json(place.root / file)
+            table = page.get("mcpServers") or page.get("servers") or page.fields
+            entries = page_of(table, "mcpServers").fields
+            take_servers(draft, {name: entries[name] for name in entries if name in wanted})
+            draft.borrowed |= (taken := wanted & set(draft.servers))
+            draft.server_sources |= dict.fromkeys(taken, file)
 
 
 def _entry(entry: Markdown, name: str, expands: bool) -> dict[str, Any]:
@@ -48,26 +53,26 @@ def _entry(entry: Markdown, name: str, expands: bool) -> dict[str, Any]:
         headers |= {header: f"${{{var}}}" for header, var in pairs("envHttpHeaders").items()}
         if variable := entry.text("bearerTokenEnvVar"):
             headers["Authorization"] = f"Bearer ${{{variable}}}"
-        return {"url": text(url), "headers": headers}
-    if not isinstance(args := entry.get("args") or [], list) or not entry.text("command"):
+        return {"url": text(url), "headers": headers, "oauth": _oauth(entry)}
+    if not isinstance(args := entry.get("args") or [], list) or not entry.get("command"):
         raise BadMarkdown(
             f'the MCP server "{one_line(name, 60)}" needs a "url", '
             'or a "command" with a list of "args"'
         )
-    return {"command": text(entry.text("command")), "args": [*map(text, args)], "env": pairs("env")}
+    command = entry.get("command")
+    return {
+        "command": [*map(text, command)] if isinstance(command, list) else text(command),
+        "args": [*map(text, args)],
+        "env": pairs("env") | pairs("environment"),
+        "cwd": text(entry.text("cwd")),
+    }
 
 
-def with_our_variables(value: Any, environ: Mapping[str, str]) -> Any:
-    """`${{ secrets.X }}`, `${env:X}` and `${X:-default}` in the one form that we expand."""
-    if isinstance(value, dict):
-        return {key: with_our_variables(item, environ) for key, item in value.items()}
-    if isinstance(value, list):
-        return [with_our_variables(item, environ) for item in value]
-
-    def ours(match: re.Match[str]) -> str:
-        if not (name := match[1] or match[2]):
-            return "$"
-        use_default = match[3] is not None and not environ.get(name)
-        return match[3].replace("$", "$$") if use_default else f"${{{name}}}"
-
-    return "$$".join(_DOLLAR.sub(ours, part) for part in value.split("$$"))
+def _oauth(entry: Markdown) -> dict[str, Any] | None:
+    keys = ("clientId", "clientSecret", "clientMetadataUrl")
+    found: dict[str, Any] = {key: value for key in keys if (value := entry.text("oauth", key))}
+    if scopes := entry.items("oauth", "scopes") or entry.items("scopes"):
+        found["scopes"] = scopes
+    if port := entry.text("oauth", "callbackPort"):
+        found["callbackPort"] = int(port) if port.isdecimal() and len(port) < 6 else port
+    return found or None

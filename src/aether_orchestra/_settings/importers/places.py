@@ -1,17 +1,35 @@
 """Finding a product's files, in the project or in the user's home."""
 
 import os
+import re
+import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from attrs import frozen
 
+from aether_orchestra._settings.documents import parse_json
 from aether_orchestra._settings.front_matter import BadMarkdown, Markdown, read_markdown, read_text
-from aether_orchestra._settings.importers.draft import Draft
+from aether_orchestra._settings.importers.draft import Draft, page_of
 from aether_orchestra._settings.nodes import shown_path
+from aether_orchestra._util.json_values import too_deep
 from aether_orchestra._util.text import printable
 
 MAX_ENTRIES = 5000
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])", re.DOTALL)
+
+
+def parse_toml(text: str) -> Markdown:
+    try:
+        if not too_deep(table := tomllib.loads(text)):
+            return page_of(table, "")
+    except ValueError as error:
+        raise BadMarkdown(f"not valid TOML: {error}") from None
+    except RecursionError:
+        pass
+    raise BadMarkdown("nested too deeply")
 
 
 @frozen
@@ -58,6 +76,21 @@ class Place:
             return self.text(path)
         self.files.append(path)
         return ""
+
+    def json(self, path: Path) -> Markdown:
+        """A file that need not be there, and may have comments and trailing commas."""
+        text, source = self.optional_text(path), self.shown(path)
+        text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+        text = _LAST_COMMA.sub(lambda match: match[1] or "", text)
+        return page_of(parse_json(text.encode(), source) if text.strip() else {}, source)
+
+    def toml(self, path: Path) -> Markdown:
+        """A file that need not be there."""
+        text = self.optional_text(path)
+        try:
+            return parse_toml(text)
+        except BadMarkdown as error:
+            raise BadMarkdown(f"{self.shown(path)}: {error}") from None
 
     def walk(self, folder: Path, suffix: str, *, deep: bool = True) -> Iterator[Path]:
         """In name order. Each folder is noted too, so that a new file in it counts as an edit."""

@@ -42,6 +42,7 @@ HARMLESS_SWITCHES = ("--disable-lsp",)
 # What an imported file may set. Its servers, prompts and models are judged by themselves.
 HARMLESS_FIELDS = (
     *("name", "description", "source", "invocable", "error"),
+    *("warnings", "instruction_files"),
     *("servers", "prompts", "model", "fallback_models"),
     *("tools", "rules", "limits", "check", "isolation", "sandbox"),
     *("providers", "model_settings", "reasoning_effort", "context_window"),
@@ -71,7 +72,7 @@ def _of_server(server: Server, agent: AgentDefinition, ownership: Ownership) -> 
                 yield Power.of(source, text, server.name, server.args)
     elif entry:
         written = {k: v for k, v in entry.object().items() if k not in ("deferTools", "proxy")}
-        verb = "connect to" if "url" in written else "start"
+        verb = "connect to" if {"url", "httpUrl", "serverUrl"} & set(written) else "start"
         text = f"{verb} the MCP server {shown(server.name)}: {shown(written)}"
         yield Power.of(source, text, written)
     elif not isinstance(server, UnusableServer):
