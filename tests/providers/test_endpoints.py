@@ -6,9 +6,15 @@ from base64 import b64encode
 import httpx2
 import pytest
 import trio
+import trustme
+from attrs import evolve
 
 from aether_orchestra import Job, Limits, check, open_orchestra
+from aether_orchestra._core.errors import SetupError
+from aether_orchestra._providers.catalog import key_variables, resolve
 from aether_orchestra._providers.http.pool import proxy_for
+from aether_orchestra._settings.definitions import AgentDefinition, ProviderSettings
+from support.clouds import token_server
 from support.model_server import ModelServer, call, fail, hang, raw, report, sse, turns
 from support.project import agent
 from support.waiting import until
@@ -25,7 +31,6 @@ def use(project, provider, url=None, **overrides):
     ("provider", "variable"),
     {
         "anthropic": "ANTHROPIC_API_KEY",
-        "azure-foundry": "AZURE_OPENAI_API_KEY",
         "deepseek": "DEEPSEEK_API_KEY",
         "fireworks": "FIREWORKS_API_KEY",
         "gemini": "GEMINI_API_KEY",
@@ -51,6 +56,59 @@ def test_each_provider_needs_and_sends_its_own_key(project, model, monkeypatch, 
         assert seen.headers["authorization"] == f"Bearer {KEY}"
 
 
+@pytest.mark.parametrize(
+    ("provider", "variable", "suffix", "path"),
+    [
+        ("anthropic", "ANTHROPIC_BASE_URL", "/gateway", "/gateway/v1/messages"),
+        ("openai", "OPENAI_BASE_URL", "/gateway/v1/", "/gateway/v1/responses"),
+        ("openai", "OPENAI_API_BASE", "/v1", "/v1/responses"),
+        ("openrouter", "OPENROUTER_BASE_URL", "/api/v1", "/api/v1/chat/completions"),
+        ("gemini", "GOOGLE_GEMINI_BASE_URL", "", "/v1beta/openai/chat/completions"),
+        ("azure-foundry", "AZURE_OPENAI_ENDPOINT", "/", "/openai/v1/responses"),
+    ],
+)
+def test_a_gateway_in_the_environment_gets_the_key_unless_settings_name_another(
+    provider, variable, suffix, path
+):
+    name = f"{provider}:m"
+    worker = AgentDefinition(name="a", description="", model=name, source="")
+    environ = dict.fromkeys(key_variables(), KEY) | {variable: f"https://gateway.test{suffix}"}
+    endpoint = resolve(worker, name, environ)
+    assert (endpoint.url, endpoint.key) == (f"https://gateway.test{path}", KEY)
+    with pytest.raises(SetupError, match=f"{variable} must be an http"):
+        resolve(worker, name, environ | {variable: "gateway.test"})
+    worker = evolve(worker, providers={provider: ProviderSettings(url="https://other.test")})
+    assert resolve(worker, name, environ).url.startswith("https://other.test/")
+
+
+def test_anthropics_gateway_gets_its_own_token_and_not_the_key(project, model, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "for-anthropic-alone")
+    project.configure(agent(model="anthropic:m"), providers={})
+    assert project.run().reason == "done"
+    [seen] = model.requests
+    assert (seen.headers["authorization"], "x-api-key" in seen.headers) == (f"Bearer {KEY}", False)
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [("box", "http://box:11434"), ("box:1", "http://box:1"), ("https://box", "https://box")],
+)
+def test_ollama_is_where_its_own_variable_says(host, url):
+    worker = AgentDefinition(name="a", description="", model="ollama:m", source="")
+    assert resolve(worker, "ollama:m", {"OLLAMA_HOST": host}).url == f"{url}/v1/chat/completions"
+
+
+def test_an_untrusted_certificate_is_named_as_that(project):
+    with token_server(trustme.CA()) as server:
+        use(project, "llamacpp", server.url)
+        outcome = project.run()
+    assert "TLS certificate" in outcome.error
+    assert "SSL_CERT_FILE" in outcome.error
+    assert "attempts" not in outcome.error
+
+
 def test_overrides_drop_the_key_and_rename_the_model(project, model, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     use(project, "openrouter", auth="none", requestModel="deployment")
@@ -67,7 +125,7 @@ def test_overrides_drop_the_key_and_rename_the_model(project, model, monkeypatch
         ("anthropic", "/v1", "/v1/messages"),
         ("anthropic", "/gateway/", "/gateway/v1/messages"),
         ("zai", "/v4/chat/completions", "/v4/chat/completions"),
-        ("azure-foundry", "/openai/v1?api-version=1", "/openai/v1/chat/completions?api-version=1"),
+        ("azure-foundry", "/openai/v1?api-version=1", "/openai/v1/responses?api-version=1"),
     ],
 )
 def test_a_url_works_as_people_write_it(project, model, provider, suffix, path):

@@ -78,14 +78,16 @@ async def test_the_type_check_notices_mistakes_at_any_depth(wire, api):
 @pytest.mark.parametrize(
     ("api", "name"),
     [
-        ("chat", "azure-foundry:gpt-5"),
+        ("chat", "azure-foundry:kimi-k3"),
+        ("chat", "openrouter:openai/gpt-6-sol"),
         ("messages", "anthropic:claude-opus-4-7"),
         ("messages", "anthropic:claude-sonnet-4-5"),
-        ("responses", "openai:gpt-5"),
+        ("responses", "openai:gpt-5.5"),
+        ("responses", "openai:gpt-6.2-sol"),
     ],
 )
 async def test_every_request_fits_the_official_parameter_types(wire, api, name):
-    history = [AssistantMessage(), UserMessage(" ")]
+    history = [AssistantMessage(), UserMessage(" "), UserMessage("Own.", shared="Shared.")]
     result = ToolResult("", is_error=True, images=(Image("image/png", "QUJD"),))
     for seed in range(6):
         turn = (await wire.ask(name, raw(spelt(generate(api, random.Random(seed)))))).message

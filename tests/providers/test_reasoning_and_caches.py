@@ -48,10 +48,11 @@ async def test_the_default_effort_sends_nothing_and_disabled_turns_reasoning_off
 @pytest.mark.parametrize(
     ("name", "effort", "cap", "sent"),
     [
-        ("claude-opus-4-7", "xhigh", None, (ADAPTIVE, "xhigh", 16384)),
-        ("claude-sonnet-4-6", "xhigh", None, (ADAPTIVE, "high", 16384)),
+        ("claude-opus-4-7", "xhigh", None, (ADAPTIVE, "xhigh", 128_000)),
+        ("claude-sonnet-4-6", "xhigh", None, (ADAPTIVE, "high", 128_000)),
+        ("claude-opus-5-6", None, None, (None, None, 128_000)),
         ("unheard-of", "minimal", None, (ADAPTIVE, "low", 16384)),
-        ("claude-opus-4-5-20251101", "medium", None, (budget(4096), "medium", 16384)),
+        ("claude-opus-4-5-20251101", "medium", None, (budget(4096), "medium", 64_000)),
         ("claude-sonnet-4-20250514", "max", None, (budget(32768), None, 33792)),
         ("claude-haiku-4-5", "high", 3000, (budget(1976), None, 3000)),
         ("claude-haiku-4-5", "high", 1000, (None, None, 1000)),

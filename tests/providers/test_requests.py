@@ -266,7 +266,7 @@ def test_a_rejected_field_is_changed_once_and_remembered(
     project, model, provider, field, rejection
 ):
     project.configure(
-        agent(model=f"{provider}:m", modelSettings={"maxTokens": 50}),
+        agent(model=f"{provider}:mistral", modelSettings={"maxTokens": 50}),
         providers={provider: {"url": model.url, "auth": "none"}},
     )
     replies = call("coding__list_files"), report("done")

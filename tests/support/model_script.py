@@ -23,6 +23,7 @@ class Seen:
     path: str
     headers: dict
     body: dict
+    raw: bytes = field(default=b"", repr=False, eq=False)
 
     @property
     def history(self):
@@ -39,11 +40,16 @@ class Seen:
     @property
     def system(self):
         apart = self.body.get("system") or self.body.get("instructions")
-        return _text(apart) + "".join(map(_text, self._contents("system")))
+        return _text(apart) + "".join(
+            map(_text, self._contents("system") + self._contents("developer"))
+        )
 
     @property
     def prompt(self):
-        return self._user_texts()[0]
+        """The first message, with the batch's context even if that is marked apart."""
+        first = self._contents("user")[0]
+        apart = isinstance(first, list) and first[0].get("text", "").endswith("\n\n")
+        return _text(first[:2]) if apart else self._user_texts()[0]
 
     @property
     def last_user(self):
@@ -53,7 +59,7 @@ class Seen:
     def turn(self):
         """How many turns the model has already taken."""
         if self.api == "responses":
-            given = (m.get("role") == "user" or "output" in m for m in self.history)
+            given = (m.get("role") in ("user", "developer") or "output" in m for m in self.history)
             return sum(not is_given for is_given, _ in groupby(given))
         return len(self._contents("assistant"))
 

@@ -43,7 +43,12 @@ __all__ = [
     "turns",
 ]
 
-_APIS = {"/chat/completions": "chat", "/v1/messages": "messages", "/responses": "responses"}
+_APIS = {
+    "/chat/completions": "chat",
+    "/v1/messages": "messages",
+    "/responses": "responses",
+    ":streamRawPredict": "messages",
+}
 
 
 class ModelServer:
@@ -100,7 +105,7 @@ class ModelServer:
             reply = fail(404, f"no route for {path}")
             return reply, list(reply.chunks)
         try:
-            seen = Seen(api, path, headers, json.loads(body))
+            seen = Seen(api, path, headers, json.loads(body), body)
             self.requests.append(seen)
             reply = self.script(seen)
             return reply, render(reply, seen)

@@ -1,6 +1,7 @@
 """The wrappers between a child's loop and its providers, outermost first.
 
 `StallLimit`, `TurnLimit`, `DistinctCalls`, `FallingBack`, `Compacting` and `Rotating` see turns.
+`DroppingImages`, `WaitingForCache` and `NoticingTruncation` see one model's share of them, and
 `Retrying` makes attempts of them. Each attempt waits for its budget (`Budgeted`), then for its
 endpoint and a permit (`RateLimited`), before it counts as sent (`Metered`) and gets a span.
 """
@@ -14,14 +15,17 @@ from aether_orchestra._core.protocols import Model
 from aether_orchestra._models.budget import DEFAULT_OUTPUT_TOKENS, Budgeted
 from aether_orchestra._models.compaction import Compacting, CompactionState
 from aether_orchestra._models.fallback import FallingBack
+from aether_orchestra._models.images import DroppingImages
 from aether_orchestra._models.metering import Metered
 from aether_orchestra._models.portable import PortableTools
 from aether_orchestra._models.rate_limit import RateLimited
 from aether_orchestra._models.retry import Retrying
+from aether_orchestra._models.shared_prefix import WaitingForCache
+from aether_orchestra._models.truncation import NoticingTruncation
 from aether_orchestra._models.turns import DistinctCalls, Rotating, StallLimit, TurnLimit
 from aether_orchestra._providers import Providers
 from aether_orchestra._providers.facts import unpriced
-from aether_orchestra._providers.prices import FREE, Price
+from aether_orchestra._providers.prices import FREE, ModelFacts, Price
 from aether_orchestra._settings.definitions import AgentDefinition
 
 Trace: TypeAlias = Callable[[Model, str, AgentDefinition, ChildContext], Model]
@@ -37,12 +41,25 @@ async def child_model(
         parts, windows = [], []
         for name in map(str.strip, names.split(",")):
             facts = await providers.facts_for(agent, name)
-            parts.append(await _attempts(agent, name, facts.price, providers, context, trace))
+            attempts = await _attempts(agent, name, facts.price, providers, context, trace)
+            parts.append(_turns(attempts, name, facts, providers, context))
             windows.append(facts.context_window)
         return Compacting(Rotating(parts), context, min(filter(None, windows), default=None), state)
 
     model = FallingBack(await set_up(agent.model), context, list(agent.fallback_models), set_up)
     return StallLimit(TurnLimit(DistinctCalls(model), context))
+
+
+def _turns(
+    model: Model, name: str, facts: ModelFacts, providers: Providers, context: ChildContext
+) -> Model:
+    if name.startswith("python:"):
+        return model
+    if name.startswith("ollama:"):
+        model = NoticingTruncation(model, name, context.warn)
+    if least := facts.least_cached_tokens:
+        model = WaitingForCache(model, name, least, providers.prefixes, context)
+    return DroppingImages(model, context.warn)
 
 
 async def _attempts(

@@ -60,7 +60,7 @@ async def open_runtime(
     with unwrapped():
         async with (
             open_journal(paths, settings.root, program.model) as store,
-            open_providers(environ, settings.catalog) as providers,
+            open_providers(environ, settings.catalog, secrets) as providers,
             trio.open_nursery() as nursery,
         ):
             store.hide(secrets)

@@ -5,7 +5,7 @@ I/O, and `remote` joins that to the connections in `http`.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Hashable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import date
 from functools import partial
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import define, evolve, field
 
+from aether_orchestra._cloud_auth.credentials import Cloud, Credentials
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._core.protocols import Model
@@ -24,6 +25,8 @@ from aether_orchestra._providers.catalog import (
     overrides_for,
     resolve,
 )
+from aether_orchestra._providers.clouds import in_project
+from aether_orchestra._providers.cold_cache import CachedPrefixes
 from aether_orchestra._providers.facts import model_facts, needs_price_list, unpriced
 from aether_orchestra._providers.prices import ModelFacts
 from aether_orchestra._providers.rate_limiter import RateLimiter
@@ -31,6 +34,7 @@ from aether_orchestra._providers.retired import retirement
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.definitions import AgentDefinition, Settings
 from aether_orchestra._util.open_files import most_connections
+from aether_orchestra._util.secrets import Secrets
 
 if TYPE_CHECKING:
     from aether_orchestra._providers.remote import RemoteModels
@@ -46,9 +50,13 @@ class Providers:
     _catalog: Catalog
     _local: local.LocalModels
     _limiters: dict[tuple[str, str | None], RateLimiter]
+    _secrets: Secrets
+    prefixes: CachedPrefixes = field(factory=CachedPrefixes)
+    _credentials: dict[Cloud, Credentials] = field(factory=dict)
     _own: Mapping[str, Model] = field(factory=dict)
     _remote: list["RemoteModels"] = field(factory=list)  # made on first use
     _facts: dict[str, ModelFacts] = field(factory=dict, init=False)
+    _endpoints: dict[Hashable, Endpoint] = field(factory=dict, init=False)
     _pricing: trio.Lock = field(factory=trio.Lock, init=False)
 
     def under(self, catalog: Catalog, own: Mapping[str, Model] | None = None) -> "Providers":
@@ -70,7 +78,7 @@ class Providers:
                 lambda url, key: self._connect(embedded(agent, name, url, key), agent),
             )
         else:
-            endpoint = resolve(agent, name, self._environ, self._catalog)
+            endpoint = await self._endpoint(agent, name)
             model, limiter = (
                 self._connect(endpoint, agent),
                 self._limiters[endpoint.url, endpoint.key],
@@ -93,12 +101,26 @@ class Providers:
             facts = self._facts[name]
         return evolve(facts, context_window=agent.context_window or facts.context_window)
 
+    async def _endpoint(self, agent: AgentDefinition, name: str) -> Endpoint:
+        """A cloud's credentials are fetched now, so that a child without any does not start."""
+        key = name, overrides_for(agent, name), agent.reasoning_effort
+        if (endpoint := self._endpoints.get(key)) is None:
+            endpoint = self._endpoints[key] = resolve(agent, name, self._environ, self._catalog)
+        if (cloud := endpoint.cloud) is None:
+            return endpoint
+        credentials = self._credentials.setdefault(cloud, Credentials(cloud, self._secrets))
+        try:
+            return evolve(endpoint, url=in_project(endpoint.url, await credentials.grant()))
+        except SetupError as error:
+            raise SetupError(f"{name}: {error}") from None
+
     def _connect(self, endpoint: Endpoint, agent: AgentDefinition) -> Model:
         if not self._remote:
             from aether_orchestra._providers.remote import RemoteModels  # Loads httpx2.
 
             self._remote.append(RemoteModels(self._environ))
-        return self._remote[0].model(endpoint, agent.model_settings)
+        credentials = self._credentials[endpoint.cloud] if endpoint.cloud else None
+        return self._remote[0].model(endpoint, agent.model_settings, credentials)
 
     async def aclose(self) -> None:
         for remote in self._remote:
@@ -106,12 +128,14 @@ class Providers:
 
 
 @asynccontextmanager
-async def open_providers(environ: Mapping[str, str], catalog: Catalog) -> AsyncIterator[Providers]:
+async def open_providers(
+    environ: Mapping[str, str], catalog: Catalog, secrets: Secrets
+) -> AsyncIterator[Providers]:
     """Leaving the block closes every connection and stops every local model."""
     async with trio.open_nursery() as nursery:
         limiter = partial(RateLimiter, permits=(trio.Semaphore(most_connections()),))
         models = local.LocalModels(nursery, environ)
-        providers = Providers(environ, catalog, models, defaultdict(limiter))
+        providers = Providers(environ, catalog, models, defaultdict(limiter), secrets)
         try:
             yield providers
         finally:

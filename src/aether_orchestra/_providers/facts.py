@@ -15,8 +15,10 @@ _SELLERS = {
         name: name for name in ("anthropic", "deepseek", "fireworks", "openai", "openrouter", "zai")
     },
     "azure-foundry": "azure",
+    "bedrock": "aws",
     "gemini": "google",
     "moonshot": "moonshotai",
+    "vertex": "google",
 }
 
 
@@ -34,7 +36,8 @@ def model_facts(name: str, catalog: Catalog) -> ModelFacts:
     if needs_price_list(name, catalog):
         from aether_orchestra._providers.price_list import published
 
-        known = published(_SELLERS[provider], model_id)
+        listed_as = model_id.removeprefix("google/") if provider == "vertex" else model_id
+        known = published(_SELLERS[provider], listed_as)
     elif provider in _FREE and not _moved(provider, catalog):
         known = ModelFacts(price=FREE)
     options = _options(name, catalog)

@@ -12,7 +12,7 @@ from genai_prices.data import providers
 
 from aether_orchestra._providers.prices import FREE, ModelFacts, Price, Rates
 
-_SNAPSHOT = re.compile(r"-(20\d{6}|20\d\d-\d\d-\d\d|latest)$")
+_SNAPSHOT = re.compile(r"([-@](20\d{6}|20\d\d-\d\d-\d\d|latest))?(-v1(:0)?)?$")
 _RATES = {
     "input": "input_mtok",
     "output": "output_mtok",
@@ -50,6 +50,7 @@ def _names(clause: object) -> Iterator[str]:
         case (
             types.ClauseEquals(equals=name)
             | types.ClauseStartsWith(starts_with=name)
+            | types.ClauseEndsWith(ends_with=name)
             | types.ClauseContains(contains=name)
         ):
             yield name

@@ -4,19 +4,30 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from ssl import SSLError
+from ssl import SSLCertVerificationError, SSLError
 from urllib.parse import unquote
 
 import httpx2
 from attrs import define, evolve
 
+from aether_orchestra._cloud_auth.credentials import Credentials, Grant
 from aether_orchestra._core.errors import ModelError, SetupError
 from aether_orchestra._core.events import Emit, Notice
 from aether_orchestra._core.messages import Request, Response
 from aether_orchestra._core.protocols import Model
 from aether_orchestra._providers.apis.encoding import encode
-from aether_orchestra._providers.apis.faults import Rejected, Unreachable, http_error, stream_error
-from aether_orchestra._providers.apis.wire import Dialect, Endpoint, StreamedTurn
+from aether_orchestra._providers.apis.faults import (
+    Denied,
+    ImageRejected,
+    Rejected,
+    TooLarge,
+    Unreachable,
+    http_error,
+    stream_error,
+)
+from aether_orchestra._providers.apis.inline_thinking import AnswerOnly
+from aether_orchestra._providers.apis.wire import Dialect, Endpoint, StreamedTurn, bearer
+from aether_orchestra._providers.cold_cache import on_response_begun
 from aether_orchestra._providers.http.connection import Connection, Route
 from aether_orchestra._providers.http.pool import Pool
 from aether_orchestra._providers.http.reading import BROKEN, read_start, read_turn
@@ -29,6 +40,10 @@ _CONNECT_SECONDS = 10
 # Loopback refuses at once when nothing listens, so a slow connection means only a busy machine.
 _LOCAL_CONNECT_SECONDS = 60
 _MESSAGE_CHARS = 800
+# An output cap below this leaves a turn no room, so the request is better failed or shortened.
+_LEAST_CAP = 1024
+_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_MOST_LOWER_CAPS = 5
 _HEADERS = {
     "content-type": "application/json",
     "accept": "text/event-stream",
@@ -55,11 +70,13 @@ class RemoteModels:
         self._known: dict[tuple[str, str, str], _Known] = {}
         self._made: dict[tuple[Endpoint, ModelSettings], Model] = {}
 
-    def model(self, endpoint: Endpoint, settings: ModelSettings) -> Model:
+    def model(
+        self, endpoint: Endpoint, settings: ModelSettings, credentials: Credentials | None = None
+    ) -> Model:
         if (model := self._made.get((endpoint, settings))) is None:
             place = endpoint.name, endpoint.url, endpoint.model
             known = self._known.setdefault(place, _Known(endpoint.dialect))
-            model = _RemoteModel(self._pool, endpoint, settings, known)
+            model = _RemoteModel(self._pool, endpoint, settings, known, credentials)
             self._made[endpoint, settings] = model
         return model
 
@@ -71,17 +88,25 @@ class _RemoteModel:
     """Keeps nothing of a child's, so siblings share one."""
 
     def __init__(
-        self, pool: Pool, endpoint: Endpoint, settings: ModelSettings, known: _Known
+        self,
+        pool: Pool,
+        endpoint: Endpoint,
+        settings: ModelSettings,
+        known: _Known,
+        credentials: Credentials | None,
     ) -> None:
         self._pool = pool
         self._endpoint = endpoint
         self._settings = settings
         self._known = known
+        self._credentials = credentials
         try:
             url = httpx2.URL(endpoint.url)
         except (httpx2.InvalidURL, ValueError):
             raise SetupError(f"{endpoint.name}: the provider's url is not valid") from None
-        headers = _HEADERS | endpoint.api.headers(endpoint.key) | dict(endpoint.headers)
+        api, key = endpoint.api, endpoint.key
+        keyed = api.headers(None) | bearer(key) if endpoint.bearer else api.headers(key)
+        headers = _HEADERS | keyed | dict(endpoint.headers)
         self._secrets = [endpoint.key, url.password or url.username, *endpoint.secrets]
         for parameter in url.query.decode().split("&"):
             name, _, value = parameter.partition("=")
@@ -109,12 +134,28 @@ class _RemoteModel:
     async def _negotiate(self, request: Request, emit: Emit) -> Response:
         """Ask, rephrasing what the endpoint rejects. A rejected request costs nothing."""
         endpoint, known = self._endpoint, self._known
-        tried = [known.dialect]
+        tried, lowered, renewed = [known.dialect], 0, False
         while True:
             dialect = tried[-1]
             data, turn = self._prepare(request, dialect)
             try:
                 response = await self._exchange(data, turn, emit)
+            except Denied:
+                if renewed or not self._credentials:
+                    raise
+                renewed = True
+                continue
+            except ImageRejected:
+                raise
+            except TooLarge as error:
+                # Credit and input change with each request, so this cap is not remembered.
+                body = endpoint.api.body(request, endpoint, self._settings, dialect)
+                sent = next(filter(None, map(body.get, _CAP_FIELDS)), None)
+                cap, lowered = error.cap_that_passes(sent), lowered + 1
+                if not _LEAST_CAP <= cap < (sent or cap + 1) or lowered > _MOST_LOWER_CAPS:
+                    raise
+                request = evolve(request, max_output_tokens=cap)
+                continue
             except Rejected as rejected:
                 body = endpoint.api.body(request, endpoint, self._settings, dialect)
                 if (adapted := endpoint.api.adapt(dialect, body, rejected.complaint)) not in tried:
@@ -148,15 +189,18 @@ class _RemoteModel:
         return encode(body), endpoint.api.turn(endpoint.name, body)
 
     async def _exchange(self, data: bytearray, turn: StreamedTurn, emit: Emit) -> Response:
-        streaming = False
+        route, grant, streaming = self._route, None, False
+        if self._credentials:
+            route, grant = await _signed(route, self._credentials, data)
+        turn.on_begin = on_response_begun.get()
         try:
-            connection = await self._pool.borrow(self._route)
+            connection = await self._pool.borrow(route)
             try:
-                await connection.post(self._route, data)
+                await connection.post(route, data)
                 self._known.reached = True
                 await self._require_stream(connection)
                 streaming = True
-                await read_turn(connection, turn, emit)
+                await read_turn(connection, turn, AnswerOnly(emit))
             except BROKEN as error:
                 if not turn.finished:
                     raise self._explain(error) from None
@@ -164,6 +208,8 @@ class _RemoteModel:
                 await self._pool.give_back(self._route, connection)
             return turn.response()
         except ModelError as error:
+            if isinstance(error, Denied) and self._credentials and grant:
+                self._credentials.reject(grant)
             error.accepted |= streaming
             error.tokens = turn.tokens() if turn.finished else None
             raise
@@ -179,8 +225,11 @@ class _RemoteModel:
             return
         body = await read_start(response)
         if not succeeded:
-            variable, now = self._endpoint.key_variable, datetime.now(UTC)
-            raise http_error(response.status, response.headers, body, variable, now)
+            cloud, now = self._endpoint.cloud, datetime.now(UTC)
+            who = (
+                f"what your {cloud.name} identity may do" if cloud else self._endpoint.key_variable
+            )
+            raise http_error(response.status, response.headers, body, who, now)
         if re.match(r'[\s\[]*\{[^{]*"error"\s*:\s*[{"]', body):
             raise stream_error(body)
         raise ModelError(
@@ -201,6 +250,11 @@ class _RemoteModel:
         timed_out = isinstance(error, httpx2.ConnectTimeout)
         if self._pool.is_proxied(self._route):
             address += f" through the proxy in {self._route.url.scheme.upper()}_PROXY or ALL_PROXY"
+        if isinstance(cause, SSLCertVerificationError):
+            return ModelError(
+                f"the TLS certificate of {address} cannot be trusted ({cause.verify_message}); if "
+                "your network has its own certificate authority, set SSL_CERT_FILE to its file"
+            )
         why = f"cannot connect to {address} ({'timed out' if timed_out else detail})"
         if self._known.reached:
             return ModelError(why, "transient")
@@ -212,6 +266,16 @@ class _RemoteModel:
         """The URL without the parts that can hold credentials."""
         url = self._route.url
         return f"{url.scheme}://{url.netloc.decode()}{url.path}"
+
+
+async def _signed(route: Route, credentials: Credentials, body: bytearray) -> tuple[Route, Grant]:
+    try:
+        grant = await credentials.grant()
+    except SetupError as error:
+        # They were good when the child started, so the service that issues them may be at fault.
+        raise ModelError(str(error), "transient") from None
+    headers = grant.sign("POST", str(route.url), body)
+    return evolve(route, headers={**route.headers, **headers}), grant
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -25,6 +25,8 @@ SHORT_NAMES = {
 
 
 def has_key(provider: str, environ: Mapping[str, str]) -> bool:
+    if provider == "anthropic" and environ.get("ANTHROPIC_AUTH_TOKEN", "").strip():
+        return True
     return provider in CHOICES and bool(environ.get(CHOICES[provider][0], "").strip())
 
 

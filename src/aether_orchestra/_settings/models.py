@@ -80,8 +80,9 @@ def _provider(node: Node) -> dict[str, Any]:
         values["url"] = node["url"].text()
     if node["auth"].given:
         values["auth"] = node["auth"].choice(("default", "none"))
-    if node["requestModel"].given:
-        values["request_model"] = node["requestModel"].text()
+    for key in ("requestModel", "inferenceProfileArn"):
+        if node[key].given:
+            values["request_model"] = node[key].text()
     if node["idleTimeoutSecs"].given:
         values["idle_timeout_seconds"] = node["idleTimeoutSecs"].number(1)
     return values

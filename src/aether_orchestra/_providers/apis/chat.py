@@ -1,6 +1,8 @@
 """Chat Completions, as OpenAI defined it and as its many imitators speak it."""
 
 import json
+import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -19,7 +21,7 @@ from aether_orchestra._core.messages import (
     UserMessage,
 )
 from aether_orchestra._providers import abilities
-from aether_orchestra._providers.apis import reasoning
+from aether_orchestra._providers.apis import caching, reasoning
 from aether_orchestra._providers.apis.encoding import result_text
 from aether_orchestra._providers.apis.schemas import for_moonshot
 from aether_orchestra._providers.apis.wire import (
@@ -30,34 +32,43 @@ from aether_orchestra._providers.apis.wire import (
     Endpoint,
     StreamedTurn,
     bearer,
-    cache_key,
     count,
     lowest,
     never_blank,
     present,
     replayable_text,
+    section,
     state_for,
 )
 from aether_orchestra._settings.definitions import ModelSettings
 
 _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _KEYED_CACHES = ("api.openai.com", ".openai.azure.com")
+_NO_REASONING_FIELD = re.compile(r"(?:messages|property|field).*\breasoning\b(?! effort)")
 # Gemini's stand-in for the signature on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect: Dialect) -> Json:
-    system = [{"role": "system", "content": request.system}] if request.system.strip() else []
+    system: list[Json] = (
+        [{"role": "system", "content": request.system}] if request.system.strip() else []
+    )
     effort = reasoning.level(endpoint.effort, dialect.omit)
     keyed = (urlsplit(endpoint.url).hostname or "").endswith(_KEYED_CACHES)
-    history = _history(abilities.visible(request, dialect), endpoint.name, dialect.needs)
+    mark = caching.mark_for(dialect)
+    history = list(_history(abilities.visible(request, dialect), endpoint.name, dialect, mark))
+    if mark:
+        # Claude caches nothing unmarked, so it needs the end of this request and of the last too.
+        asked = _last_asked(history) if "cache_control" in mark else []
+        for message in (*system, *asked):
+            _mark(message, mark)
     body: Json = {
         "model": endpoint.model,
         "messages": [*system, *history],
         "stream": True,
         "stream_options": {"include_usage": True},
         "reasoning_effort": effort,
-        "prompt_cache_key": cache_key(request) if keyed else None,
+        "prompt_cache_key": caching.cache_key(request) if keyed else None,
         **reasoning.sampling(settings, endpoint.model, effort),
         dialect.cap_field: lowest(settings.max_tokens, request.max_output_tokens, dialect.ceiling),
     }
@@ -76,7 +87,22 @@ def _tool(tool: ToolSpec, dialect: Dialect) -> Json:
     return {"type": "function", "function": function}
 
 
-def _history(messages: Sequence[Message], model: str, needs: frozenset[str]) -> Iterator[Json]:
+def _last_asked(history: list[Json]) -> list[Json]:
+    """The message that ends this request, and the one that ended the request before."""
+    turns = [at for at, message in enumerate(history) if message["role"] == "assistant"]
+    return [history[-1], *(history[at - 1] for at in turns[-1:])]
+
+
+def _mark(message: Json, mark: Json) -> None:
+    if not isinstance(message["content"], list):
+        message["content"] = [{"type": "text", "text": message["content"]}]
+    message["content"][-1] |= mark
+
+
+def _history(
+    messages: Sequence[Message], model: str, dialect: Dialect, mark: Json
+) -> Iterator[Json]:
+    needs = dialect.needs
     turns = (message for message in messages if isinstance(message, AssistantMessage))
     if any("reasoning_content" in state_for(model, turn) for turn in turns):
         needs |= {"reasoning_content"}
@@ -84,10 +110,10 @@ def _history(messages: Sequence[Message], model: str, needs: frozenset[str]) -> 
         images = []
         for message in run:
             match message:
-                case UserMessage(text):
-                    yield {"role": "user", "content": never_blank(text)}
+                case UserMessage():
+                    yield {"role": "user", "content": caching.user_content(message, "text", mark)}
                 case AssistantMessage():
-                    yield _assistant(message, state_for(model, message), needs)
+                    yield _assistant(message, state_for(model, message), needs, dialect.omit)
                 case ToolMessage(call_id, result):
                     content = result_text(result)
                     yield {"role": "tool", "tool_call_id": call_id, "content": content}
@@ -99,9 +125,12 @@ def _history(messages: Sequence[Message], model: str, needs: frozenset[str]) -> 
             yield {"role": "user", "content": [label, *parts]}
 
 
-def _assistant(message: AssistantMessage, state: Json, needs: frozenset[str]) -> Json:
+def _assistant(
+    message: AssistantMessage, state: Json, needs: frozenset[str], omit: frozenset[str]
+) -> Json:
     blank = None if message.calls else never_blank("")
-    turn: Json = {"role": "assistant", "content": message.text if message.text.strip() else blank}
+    text = state.get("inline_thinking", "") + message.text
+    turn: Json = {"role": "assistant", "content": text if text.strip() else blank}
     extras = dict(enumerate(state["extra_content"])) if "extra_content" in state else {}
     if "thought_signature" in needs and not extras:
         extras = {0: _UNSIGNED}
@@ -115,6 +144,8 @@ def _assistant(message: AssistantMessage, state: Json, needs: frozenset[str]) ->
         turn["reasoning_content"] = state.get("reasoning_content", "")
     if "reasoning_details" in state:
         turn["reasoning_details"] = state["reasoning_details"]
+    if "reasoning" in state and "reasoning" not in omit:
+        turn["reasoning"] = state["reasoning"]
     return turn
 
 
@@ -127,9 +158,12 @@ def _adapt(dialect: Dialect, body: Json, complaint: str) -> Dialect:
         return evolve(dialect, cap_field=_OTHER_CAP[cap])
     if "moonshot flavored" in complaint:  # Its models are also served through gateways.
         return evolve(dialect, moonshot_schemas=True)
+    if _NO_REASONING_FIELD.search(complaint) and any("reasoning" in m for m in body["messages"]):
+        return evolve(dialect, omit=dialect.omit | {"reasoning"})
     optional = "stream_options", "tool_choice", "prompt_cache_key"
     omit = {name for name in optional if name in body and name in complaint}
     omit |= reasoning.refused(body, body.get("reasoning_effort"), complaint)
+    omit |= caching.refused_mark(dialect, complaint)
     needs = {name for name in ("reasoning_content", "thought_signature") if name in complaint}
     return evolve(dialect, omit=dialect.omit | omit, needs=dialect.needs | needs)
 
@@ -172,6 +206,7 @@ class ChatTurn(StreamedTurn):
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._reasoning: list[str] = []
+        self._plain_reasoning: list[str] = []  # Ollama's and vLLM's field
         self._details: list[Json] = []
         self._calls: list[_Call] = []
         self._slots: dict[int | str, _Call] = {}  # By index, and by id.
@@ -182,9 +217,13 @@ class ChatTurn(StreamedTurn):
         if usage := event.get("usage") or choice.get("usage"):
             self._usage |= present(usage)
         delta = choice.get("delta") or {}
+        if self.on_begin and delta:
+            self._begin()
         if (thought := delta.get("reasoning_content")) is not None:
             self.needs = frozenset({"reasoning_content"})
             self._reasoning.append(self._keep(thought))
+        elif isinstance(thought := delta.get("reasoning"), str):
+            self._plain_reasoning.append(self._keep(thought))
         if refusal := delta.get("refusal"):
             self._refusal.append(self._keep(refusal))
         for detail in delta.get("reasoning_details") or ():
@@ -249,9 +288,20 @@ class ChatTurn(StreamedTurn):
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
         # Gemini counts thinking, which is billed as output, in the total alone.
         written = max(written, (count(usage.get("total_tokens")) or 0) - read)
-        return Tokens(
-            read, written, count(cached) or 0, count(details.get("cache_write_tokens")) or 0
-        )
+        stored = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
+        return Tokens(read, written, count(cached) or 0, count(stored) or 0, self._stated_cost())
+
+    def _stated_cost(self) -> float | None:
+        """OpenRouter's. Another server's `cost` may be in other units, or always nothing."""
+        usage = self._usage
+        if not (self.model.startswith("openrouter:") or "is_byok" in usage):
+            return None
+        cost = _dollars(usage.get("cost"))
+        # With the user's own upstream key, `cost` is only OpenRouter's fee.
+        if cost is not None and usage.get("is_byok"):
+            upstream = _dollars(section(usage.get("cost_details")).get("upstream_inference_cost"))
+            cost += upstream or 0
+        return cost
 
     def _content(self) -> tuple[str, Iterable[tuple[str, str, str]], Json]:
         calls = [call for call in self._calls if call.name or call.pieces]
@@ -259,10 +309,16 @@ class ChatTurn(StreamedTurn):
         state = {
             "reasoning_content": "".join(self._reasoning) if self._reasoning else None,
             "reasoning_details": self._details or None,
+            # OpenRouter sends the same thinking in both fields.
+            "reasoning": None if self._details else "".join(self._plain_reasoning) or None,
             "extra_content": extras if any(extras) else None,
         }
         parts = [(call.id, call.name, "".join(call.pieces)) for call in calls]
         return "".join(self._text), parts, present(state)
+
+
+def _dollars(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 <= value < math.inf else None
 
 
 CHAT = Api(

@@ -19,7 +19,7 @@ from aether_orchestra._core.messages import (
     UserMessage,
 )
 from aether_orchestra._providers import abilities
-from aether_orchestra._providers.apis import reasoning
+from aether_orchestra._providers.apis import caching, reasoning
 from aether_orchestra._providers.apis.encoding import result_text
 from aether_orchestra._providers.apis.schemas import closed
 from aether_orchestra._providers.apis.wire import (
@@ -35,9 +35,10 @@ from aether_orchestra._providers.apis.wire import (
     replayable,
     state_for,
 )
+from aether_orchestra._providers.families import family_of
 from aether_orchestra._settings.definitions import ModelSettings
 
-_DEFAULT_MAX_TOKENS = 16384
+_DEFAULT_MAX_TOKENS = 16384  # for a model whose own maximum is unknown
 _DELTA_FIELDS = {
     "text_delta": "text",
     "input_json_delta": "partial_json",
@@ -47,10 +48,12 @@ _DELTA_FIELDS = {
 
 
 def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect: Dialect) -> Json:
-    omit = dialect.omit | reasoning.claude_lacks(endpoint.model)
+    # An ARN or a deployment's name may not tell which model it leads to.
+    known_as = endpoint.model if family_of(endpoint.model).version else endpoint.name
+    omit = dialect.omit | reasoning.claude_lacks(known_as)
     # A thinking budget may raise our own default, but no cap that someone chose.
     hard_cap = lowest(settings.max_tokens, request.max_output_tokens, dialect.ceiling)
-    usual_cap = settings.max_tokens or _DEFAULT_MAX_TOKENS
+    usual_cap = settings.max_tokens or family_of(known_as).max_output_tokens or _DEFAULT_MAX_TOKENS
     thinking, cap = reasoning.thinking(endpoint.effort, omit, usual_cap, hard_cap)
     mode = thinking["type"] if thinking else None
     system = [_text(request.system)] if request.system.strip() else []
@@ -60,11 +63,12 @@ def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect
     ]
     history = _history(abilities.visible(request, dialect), endpoint.name, dialect)
     if "cache_control" not in omit:
-        # Siblings share the first two prefixes. The previous request's end is marked as well as
-        # this one's, since the cache is searched only 20 blocks back from a mark.
+        # Four marks are allowed, and two end what siblings share. The previous request's end is
+        # marked as well as this one's, since the cache is searched only 20 blocks back from a mark.
         asked = [message["content"] for message in history if message["role"] == "user"]
-        for blocks in filter(None, (tools, system, *asked[-2:])):
-            blocks[-1] = blocks[-1] | {"cache_control": {"type": "ephemeral"}}
+        shared = [system or tools] if "cache_control" in asked[0][0] else [tools, system]
+        for blocks in filter(None, (*shared, *asked[-2:])):
+            blocks[-1] = blocks[-1] | caching.CONTROL
     output: Json = {
         "effort": None if mode == "disabled" else reasoning.level(endpoint.effort, omit)
     }
@@ -84,6 +88,14 @@ def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect
     if mode in (None, "disabled"):
         body |= {"temperature": settings.temperature, "top_p": settings.top_p}
     return present(body | dict.fromkeys(omit))
+
+
+def _vertex_body(
+    request: Request, endpoint: Endpoint, settings: ModelSettings, dialect: Dialect
+) -> Json:
+    body = _body(request, endpoint, settings, dialect)
+    del body["model"]  # It is in the URL.
+    return body | {"anthropic_version": "vertex-2023-10-16"}
 
 
 def _adapt(dialect: Dialect, body: Json, complaint: str) -> Dialect:
@@ -118,10 +130,12 @@ class _CallIds:
 def _history(messages: Sequence[Message], model: str, dialect: Dialect) -> list[Json]:
     history: list[Json] = []
     ids = _CallIds()
+    mark = {} if "cache_control" in dialect.omit else caching.CONTROL
     for message in messages:
         match message:
-            case UserMessage(text):
-                role, blocks = "user", [_text(text)]
+            case UserMessage():
+                content = caching.user_content(message, "text", mark)
+                role, blocks = "user", [_text(content)] if isinstance(content, str) else content
             case AssistantMessage():
                 said = _blocks(message, state_for(model, message), ids)
                 role, blocks = "assistant", [b for b in said if not reasoning.is_stale(b, dialect)]
@@ -201,6 +215,7 @@ class MessagesTurn(StreamedTurn):
                 self._by_index[event["index"]] = self._blocks[-1]
                 return self._keep(start.get("text")) if start["type"] == "text" else ""
             case "message_start":
+                self._begin()
                 self._usage |= present(event["message"].get("usage") or {})
             case "message_delta":
                 # The counts are running totals, not increments.
@@ -253,3 +268,4 @@ MESSAGES = Api(
     turn=lambda model, body: MessagesTurn(model),
     adapt=_adapt,
 )
+VERTEX_MESSAGES = evolve(MESSAGES, path="", body=_vertex_body)

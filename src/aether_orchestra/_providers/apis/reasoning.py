@@ -13,6 +13,7 @@ from attrs import evolve
 
 from aether_orchestra._core.messages import Json
 from aether_orchestra._providers.apis.wire import UNWANTED, Dialect, unwanted
+from aether_orchestra._providers.families import family_of
 from aether_orchestra._settings.definitions import Effort, ModelSettings
 
 _LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -20,8 +21,7 @@ _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 10240, "xhigh"
 _MAX_BUDGET = 32768
 _LEAST_BUDGET = 1024
 _ANSWER_TOKENS = 1024  # What a thinking budget leaves of the output cap.
-_CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
-_OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
+_OPENAI_REASONER = re.compile(r"(?:.*openai\.)?(?:o\d|gpt-[5-9])")
 _FIXED_VALUE = re.compile(r"may only be|only \S+ is allowed")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _STALE = re.compile(
@@ -49,8 +49,8 @@ def sampling(settings: ModelSettings, model: str, effort: str | None) -> Json:
 def claude_lacks(model: str) -> frozenset[str]:
     """What a model's name says that it rejects. An unknown one is taken to think adaptively."""
     lacks = {"effort=none", "effort=minimal"}
-    if named := _CLAUDE.search(model):
-        version = int(named[1]), int(named[2] or 0)
+    family = family_of(model)
+    if family.maker == "anthropic" and (version := family.version):
         if version >= (4, 7):
             lacks |= {"temperature", "top_p"}
         else:

@@ -17,7 +17,7 @@ from aether_orchestra._core.messages import (
     UserMessage,
 )
 from aether_orchestra._providers import abilities
-from aether_orchestra._providers.apis import reasoning
+from aether_orchestra._providers.apis import caching, reasoning
 from aether_orchestra._providers.apis.encoding import result_text
 from aether_orchestra._providers.apis.faults import stream_error
 from aether_orchestra._providers.apis.wire import (
@@ -27,7 +27,6 @@ from aether_orchestra._providers.apis.wire import (
     Endpoint,
     StreamedTurn,
     bearer,
-    cache_key,
     count,
     lowest,
     never_blank,
@@ -42,15 +41,21 @@ from aether_orchestra._settings.definitions import ModelSettings
 
 def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect: Dialect) -> Json:
     effort = reasoning.level(endpoint.effort, dialect.omit)
-    history = _history(abilities.visible(request, dialect), endpoint.name)
+    mark, system = caching.mark_for(dialect), request.system if request.system.strip() else None
+    history = list(_history(abilities.visible(request, dialect), endpoint.name, mark))
+    if system and dialect.cache_mark:
+        # These models cannot mark `instructions`, and some put them after the input, uncached.
+        part = {"type": "input_text", "text": system} | mark
+        history.insert(0, {"role": "developer", "content": [part]})
+        system = None
     body: Json = {
         "model": endpoint.model,
-        "instructions": request.system if request.system.strip() else None,
+        "instructions": system,
         "input": [item for item in history if not reasoning.is_stale(item, dialect)],
         "stream": True,
         "store": False,
         "include": ["reasoning.encrypted_content"],
-        "prompt_cache_key": cache_key(request),
+        "prompt_cache_key": caching.cache_key(request),
         "max_output_tokens": lowest(
             settings.max_tokens, request.max_output_tokens, dialect.ceiling
         ),
@@ -76,11 +81,11 @@ def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect
     return present(body | dict.fromkeys(dialect.omit))
 
 
-def _history(messages: Sequence[Message], model: str) -> Iterator[Json]:
+def _history(messages: Sequence[Message], model: str, mark: Json) -> Iterator[Json]:
     for message in messages:
         match message:
-            case UserMessage(text):
-                yield {"role": "user", "content": never_blank(text)}
+            case UserMessage():
+                yield {"role": "user", "content": caching.user_content(message, "input_text", mark)}
             case AssistantMessage():
                 yield from list(_items(message, state_for(model, message))) or [_said("")]
             case ToolMessage(call_id, result):
@@ -118,6 +123,7 @@ def _adapt(dialect: Dialect, body: Json, complaint: str) -> Dialect:
     if (learnt := reasoning.disown(dialect, body["input"], complaint)) != dialect:
         return learnt
     omit = unwanted(body, complaint, "store", "include", "prompt_cache_key", "tool_choice")
+    omit |= caching.refused_mark(dialect, complaint)
     if "encrypted content is not supported" in complaint:
         omit |= {"include"}
     omit |= reasoning.refused(body, body.get("reasoning", {}).get("effort"), complaint)
@@ -181,6 +187,7 @@ class ResponsesTurn(StreamedTurn):
         return ""
 
     def _add(self, data: Json, index: int | None) -> _Item:
+        self._begin()  # Not at `response.created`, which comes before the prompt is read.
         self._grow(PART_CHARS + len(json.dumps(data, ensure_ascii=False)))
         self._items.append(_Item(data, index))
         return self._items[-1]

@@ -5,12 +5,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from hashlib import sha256
 from typing import Any, Literal
 from uuid import uuid4
 
 from attrs import field, frozen
 
+from aether_orchestra._cloud_auth.credentials import Cloud
 from aether_orchestra._core.errors import Fault, ModelError
 from aether_orchestra._core.messages import (
     AssistantMessage,
@@ -21,6 +21,7 @@ from aether_orchestra._core.messages import (
     Tokens,
     ToolCall,
 )
+from aether_orchestra._providers.apis.inline_thinking import split_thinking
 from aether_orchestra._settings.definitions import Effort, ModelSettings
 from aether_orchestra._util.json_values import too_deep
 
@@ -39,7 +40,8 @@ class Dialect:
 
     `omit` holds optional fields and values that it rejects. `needs` holds state that it wants on
     every earlier turn, even on turns that had none. `ceiling` is the highest output cap it takes.
-    `stale` holds the fingerprints of signed thoughts that it no longer accepts.
+    `stale` holds the fingerprints of signed thoughts that it no longer accepts. `cache_mark` is the
+    field that ends a prefix to cache, on an API where that depends on the model.
     """
 
     cap_field: str = "max_tokens"
@@ -48,11 +50,16 @@ class Dialect:
     moonshot_schemas: bool = False
     ceiling: int | None = None
     stale: frozenset[bytes] = frozenset()
+    cache_mark: Literal["cache_control", "prompt_cache_breakpoint"] | None = None
 
 
 @frozen(kw_only=True)
 class Endpoint:
-    """Where a model is. `name` is the user's `provider:id`, and `model` the id on the wire."""
+    """Where a model is. `name` is the user's `provider:id`, and `model` the id on the wire.
+
+    Without a `key`, a `cloud` issues credentials. With `bearer`, the key is sent as a bearer token
+    whatever the API's own way.
+    """
 
     name: str
     api: "Api"
@@ -60,6 +67,8 @@ class Endpoint:
     model: str
     key: str | None = field(repr=False)
     key_variable: str | None = None
+    bearer: bool = False
+    cloud: Cloud | None = None
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)  # What `headers` must not reveal.
     idle_seconds: float
@@ -90,6 +99,10 @@ _STOPS: dict[str, Literal["end", "length", "pause"]] = {
 }
 _FAILED_STOPS: dict[str, Fault] = {
     **dict.fromkeys(("refusal", "content_filter", "safety", "sensitive"), "refused"),
+    **dict.fromkeys(("blocklist", "prohibited_content", "recitation", "spii"), "refused"),
+    **dict.fromkeys(("guardrail_intervened", "image_safety", "model_armor"), "refused"),
+    **dict.fromkeys(("malformed_response", "unexpected_tool_call"), "transient"),
+    **dict.fromkeys(("function_call_filter", "too_many_tool_calls"), "transient"),
     **dict.fromkeys(("model_context_window_exceeded", "model_length"), "overflow"),
     **dict.fromkeys(("schema_enforcement_failed", "malformed_function_call"), "transient"),
     **dict.fromkeys(("error", "network_error", "insufficient_system_resource"), "transient"),
@@ -110,6 +123,7 @@ class StreamedTurn(ABC):
         self.finished = False  # The turn is whole, though its usage may be still to come.
         self.closed = False  # Nothing more is to come.
         self.needs: frozenset[str] = frozenset()  # What the turn showed of `Dialect.needs`.
+        self.on_begin: Callable[[], None] | None = None  # For when the model has read the request.
         self._stop: str | None = None
         self._stop_detail = ""
         self._size = 0
@@ -132,10 +146,15 @@ class StreamedTurn(ABC):
             raise ModelError("the stream ended before the turn was complete", "transient")
         stop = _STOPS.get(self._stop.lower())
         if stop is None:
-            fault = _FAILED_STOPS.get(self._stop.lower(), "fatal")
+            # Gemini's Chat endpoint puts a kind before its own reason: "content_filter: SPII".
+            names = reversed(self._stop.lower().split(": "))
+            fault = next(filter(None, map(_FAILED_STOPS.get, names)), "fatal")
             reason = ": ".join(filter(None, (self._stop, self._stop_detail)))
             raise ModelError(f"{_STOP_WORDS[fault]} ({reason})", fault)
         text, parts, state = self._content()
+        thinking, text = split_thinking(text)
+        if thinking:
+            state = state | {"inline_thinking": thinking}
         calls: dict[str, ToolCall] = {}
         for call_id, name, arguments in parts:
             if not call_id or call_id in calls:
@@ -147,6 +166,11 @@ class StreamedTurn(ABC):
             raise ModelError("the model answered with neither text nor tool calls", "empty")
         replay = Replay(self.model, state) if state else None
         return Response(AssistantMessage(text, tuple(calls.values()), replay), stop, self.tokens())
+
+    def _begin(self) -> None:
+        if tell := self.on_begin:
+            self.on_begin = None
+            tell()
 
     def _stop_for(self, reason: object) -> None:
         """Gateways add a plain `stop` of their own, which must not hide a cut or a refusal."""
@@ -199,12 +223,6 @@ def unwanted(body: Json, complaint: str, *names: str) -> set[str]:
     """Those of these optional fields that a rejection says the endpoint does not take."""
     named = {name for name in names if name in body and re.search(rf"\b{name}\b", complaint)}
     return named if UNWANTED.search(complaint) else set()
-
-
-def cache_key(request: Request) -> str:
-    """The same for all requests that begin alike, so that they are routed to one cache."""
-    prefix = json.dumps([request.system, [tool.name for tool in request.tools]])
-    return sha256(prefix.encode()).hexdigest()[:32]
 
 
 def bearer(key: str | None) -> dict[str, str]:
