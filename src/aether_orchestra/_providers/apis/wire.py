@@ -148,7 +148,7 @@ class StreamedTurn(ABC):
         if stop is None:
             # Gemini's Chat endpoint puts a kind before its own reason: "content_filter: SPII".
             names = reversed(self._stop.lower().split(": "))
-            fault = next(filter(None, map(_FAILED_STOPS.get, names)), "fatal")
+            fault: Fault = next((_FAILED_STOPS[n] for n in names if n in _FAILED_STOPS), "fatal")
             reason = ": ".join(filter(None, (self._stop, self._stop_detail)))
             raise ModelError(f"{_STOP_WORDS[fault]} ({reason})", fault)
         text, parts, state = self._content()
