@@ -194,8 +194,8 @@ _TURNS_ON = _unless(False, _changes_users)
 _RECORDS = _unless(False, power("put content in traces:"))
 
 PROVIDER_OVERRIDES: Mapping[str, Rule] = {
-    **_all(HARMLESS, "idleTimeoutSecs inferenceProfileArn"),
-    **_all(_SENDS_REQUESTS, "url requestModel"),
+    "idleTimeoutSecs": HARMLESS,
+    **_all(_SENDS_REQUESTS, "url requestModel inferenceProfileArn"),
     "auth": _unless("none", _SENDS_REQUESTS),
 }
 _SHARED: Mapping[str, Rule] = {
