@@ -89,6 +89,8 @@ def test_a_file_that_a_rule_closes_is_left_out(project, use, history, monkeypatc
     results = use(*shown, *refused)
     assert all("a.py" in each and "private" not in each.lower() for each in results[: len(shown)])
     assert all("You may not read" in each for each in results[len(shown) :])
+    hints = use(("read_file", {"path": "b.txt"}), ("grep", {"pattern": "PRIVATE"}))
+    assert hints == ["b.txt does not exist.", "No matches."]
 
 
 def test_a_project_inside_a_repository_sees_only_its_own_files(project, use):
@@ -105,6 +107,9 @@ def test_a_project_inside_a_repository_sees_only_its_own_files(project, use):
     assert "beside" not in others[-1]
 
 
-def test_outside_a_repository_it_is_not_offered(model, use):
+def test_without_a_repository_or_git_it_is_not_offered(project, model, use, monkeypatch):
     use()
-    assert "coding__git" not in model.requests[0].tools
+    commit_all(project.root)
+    monkeypatch.setenv("PATH", str(project.root))
+    use()
+    assert not any("coding__git" in seen.tools for seen in model.requests)

@@ -11,7 +11,7 @@ from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._tools.access import child_rules
 from aether_orchestra._tools.coding.background import open_background
 from aether_orchestra._tools.coding.files import FileTools
-from aether_orchestra._tools.coding.git import GitTool, in_repository
+from aether_orchestra._tools.coding.git import GitTool, has_git
 from aether_orchestra._tools.coding.lsp import LanguageTools
 from aether_orchestra._tools.coding.lsp.installed import InstalledServers
 from aether_orchestra._tools.coding.permissions import MODES, Permissions
@@ -70,7 +70,7 @@ async def open_server(
         if context.sandbox and not context.sandbox.may_write(root):
             tools = [tool for tool in tools if tool.spec.hints["readOnly"]]
         tools += tools_of(Shell(workspace, permissions, background, saved), SearchTools(workspace))
-        if in_repository(root):
+        if has_git(workspace):
             tools += tools_of(GitTool(workspace, saved))
         # Language servers run the project's code, and are shared with unconfined children.
         if not (flags.disable_lsp or context.sandbox):

@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._tools.coding import disk, ripgrep
-from aether_orchestra._tools.coding.git import in_repository
+from aether_orchestra._tools.coding.git import has_git
 from aether_orchestra._tools.coding.git.process import read_only_git
 from aether_orchestra._tools.coding.workspace import Workspace, explained, real
 from aether_orchestra._tools.walk import walk
@@ -145,7 +145,7 @@ class Scope:
 
 async def _is_ignored(workspace: Workspace, folder: Path) -> bool:
     """Whether git ignores what is in a folder. Whoever names such a one means all of it."""
-    if workspace.root not in folder.parents or not in_repository(workspace.root):
+    if workspace.root not in folder.parents or not has_git(workspace):
         return False
     try:
         done = await read_only_git(workspace).run("check-ignore", "--no-index", f"{folder}/x")

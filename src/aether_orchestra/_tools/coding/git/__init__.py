@@ -6,6 +6,7 @@ It shows what the file tools would: nothing outside the root, and no file that a
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -20,6 +21,7 @@ from aether_orchestra._tools.coding.git.arguments import SHOWING, GitCommand, is
 from aether_orchestra._tools.coding.git.process import ReadOnlyGit, read_only_git
 from aether_orchestra._tools.coding.workspace import Workspace
 from aether_orchestra._tools.saved_output import BatchOutput
+from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._tools.typed import READS, tool
 from aether_orchestra._util.text import one_line
 
@@ -34,8 +36,16 @@ _IN_COMMIT = re.compile(r"((?:[^:{]|\{[^}]*\})*):(.*)", re.DOTALL)
 _LINE_RANGE = re.compile(r"(-L:?[^:]+:)(.+)", re.DOTALL)
 
 
-def in_repository(directory: Path) -> bool:
-    return any(os.path.lexists(each / ".git") for each in (directory, *directory.parents))
+def has_git(workspace: Workspace) -> bool:
+    """Whether the root is in a repository, and git is installed."""
+    above = (workspace.root, *workspace.root.parents)
+    if not any(os.path.lexists(each / ".git") for each in above):
+        return False
+    return workspace.environment.shared(_is_installed)
+
+
+def _is_installed(environment: ToolEnvironment) -> bool:
+    return shutil.which("git", path=environment.environ.get("PATH")) is not None
 
 
 def _as_line(arguments: Json) -> Json:
