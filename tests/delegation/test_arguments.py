@@ -45,6 +45,11 @@ def arguments(task=None, **beside):
         (arguments({"prompt": 7}), "$.tasks[1].prompt: expected a string, got 7"),
         (arguments({"outputSchema": "{}"}), "outputSchema: expected an object"),
         (arguments(waitSeconds=float("inf")), "$.waitSeconds: expected a number"),
+        (arguments({"after": "plan"}), '$.tasks[1].after: expected an array, got "plan"'),
+        (arguments({"after": ["plan"]}), "'plan'"),
+        (arguments({"each": {"glob": "*", "exclude": "a"}}), "each must be a list of strings"),
+        (arguments({"each": True}), "each must be a list of strings"),
+        (arguments({"detach": True}), '"detach" goes in the call itself'),
         ({"tasks": "all"}, '$.tasks: expected an array, got "all"'),
         ({"tasks": [[]]}, "$.tasks[0]: expected an object, got an array"),
         ([], "$: expected an object"),
@@ -96,3 +101,16 @@ async def test_the_schemas_are_valid_and_take_what_the_reader_takes(project):
     jsonschema.validate(arguments({"sandbox": True}, limits={"maxTurns": 2}), tools[0].parameters)
     with pytest.raises(jsonschema.ValidationError, match="'prompt' is a required"):
         jsonschema.validate({"tasks": [{"agentName": "worker"}]}, tools[0].parameters)
+
+
+def test_a_graphs_fields_reach_the_job():
+    tasks = [
+        TASK | {"name": "a", "each": 3.0},
+        TASK | {"after": ["a"], "startFrom": "0c7a", "each": {"glob": "*.py"}},
+    ]
+    request = parse_spawn({"tasks": tasks, "detach": True})
+    assert request.jobs == (
+        Job("worker", "Go.", name="a", each=3),
+        Job("worker", "Go.", after=["a"], start_from="0c7a", each={"glob": "*.py"}),
+    )
+    assert request.options == {"detach": True}

@@ -103,7 +103,7 @@ def test_an_orchestras_members_are_pinned():
         "max_result_chars",
         *("spawn_tool", "parent_tools", "start_call"),
         *("apply", "apply_spec"),
-        *("run", "start", "batch", "resume", "message", "transcript"),
+        *("run", "start", "batch", "resume", "retry", "message", "transcript"),
     }
 
 
@@ -119,6 +119,7 @@ async def test_an_orchestra_defines_the_tool_for_its_project(project):
         "isolation",
         "sandbox",
         "outputSchema",
+        *("name", "after", "startFrom", "each"),
     }
     assert {key: limit["type"] for key, limit in arguments["limits"]["properties"].items()} == {
         "maxTurns": "integer",

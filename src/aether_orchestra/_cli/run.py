@@ -50,8 +50,12 @@ def run(
     request = SpawnRequest(()) if file is None else _read(file)
     request = evolve(request, jobs=(*request.jobs, *(Job(*pair) for pair in pairs)))
 
+    options = dict(request.options)
+    detach = options.pop("detach", False)
+
     async def begin(runtime: Runtime) -> BatchState:
-        batch = await runtime.batches.start(request.jobs, check_options(**request.options), None)
+        start = runtime.batches.detach if detach else runtime.batches.start
+        batch = await start(request.jobs, check_options(**options), None)
         say(f"batch {batch.id}", err=True)
         return batch
 

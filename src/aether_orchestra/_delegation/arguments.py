@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import asdict, field, frozen
+from attrs import asdict, evolve, field, frozen
 
 from aether_orchestra._core.outcomes import Job
 from aether_orchestra._delegation.conversion import read
 from aether_orchestra._delegation.definitions import SpawnArguments
 from aether_orchestra._delegation.jobs import check_jobs, check_text
+from aether_orchestra._util.json_values import whole
 
 
 @frozen
@@ -30,8 +31,9 @@ def parse_spawn(arguments: object) -> SpawnRequest:
 
 
 def spawn_request(given: SpawnArguments) -> SpawnRequest:
-    jobs = check_jobs(Job(**asdict(task, recurse=False)) for task in given.tasks)
-    options: dict[str, Any] = {}
+    tasks = (evolve(task, each=whole(task.each)) for task in given.tasks)
+    jobs = check_jobs(Job(**asdict(task, recurse=False)) for task in tasks)
+    options: dict[str, Any] = {"detach": True} if given.detach else {}
     if given.limits is not None:
         options["limits"] = given.limits
     if given.context:

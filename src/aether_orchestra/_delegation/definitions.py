@@ -4,7 +4,7 @@ A parent pays for every word here in every request, so all the definitions stay 
 """
 
 from collections.abc import Collection, Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from attrs import field, frozen
 
@@ -14,6 +14,14 @@ from aether_orchestra._delegation.conversion import argument, schema_of
 
 # Under the minute after which some hosts end a call.
 WAIT_SECONDS = 45.0
+_TEXT = {"type": "string"}
+_EACH = {
+    "anyOf": [
+        {"type": "array", "items": _TEXT},
+        {"type": "integer"},
+        {"type": "object", "properties": {"glob": _TEXT, "task": _TEXT}},
+    ]
+}
 
 
 @frozen(kw_only=True)
@@ -85,6 +93,17 @@ class TaskArguments:
     output_schema: Json | None = argument(None, "JSON Schema for the report's `data`.")
     model: str | None = argument(None, _models)
     check: str | None = argument(None, _checks)
+    name: str | None = None
+    after: tuple[str, ...] = argument(
+        (), "Names of tasks that must succeed first. It gets their reports and diffs."
+    )
+    start_from: str | None = argument(None, "A task's name or a childId: start from its changes.")
+    each: Any = argument(
+        None,
+        'One sub-agent for each {item} in the prompt: strings, a count, {"glob": PATTERN}, or '
+        '{"task": NAME} for the array in its `data`.',
+        schema=_EACH,
+    )
 
 
 @frozen(kw_only=True)
@@ -104,11 +123,12 @@ class SpawnArguments(ToolArguments):
         None, "Answer by then; the rest go on, for wait_subagents. Default: wait for all."
     )
     run_in_background: bool = argument(False, "Return an MCP Task at once.")
+    detach: bool = argument(False, "Answer at once, and go on even after you exit.")
     limits: Limits | None = argument(None, "Turns and time are per task, the rest shared.")
 
 
 # The arguments that leave a batch running, for callers whose batches end with the call.
-LEAVE_RUNNING = ("runInBackground", "waitSeconds")
+LEAVE_RUNNING = ("runInBackground", "waitSeconds", "detach")
 
 
 @frozen(kw_only=True)

@@ -82,8 +82,11 @@ class ParentTools:
         batch = await self._orchestra.start(
             request.jobs, on_question=caller.on_question, **request.options
         )
-        seconds = None if given.run_in_background else given.wait_seconds
-        return self._answer(caller, batch, seconds, owns=True)
+        if given.run_in_background:
+            return self._answer(caller, batch, None, owns=True)
+        if given.detach:  # A host that exits may cancel its calls first.
+            return self._answer(caller, batch, given.wait_seconds or 0)
+        return self._answer(caller, batch, given.wait_seconds, owns=True)
 
     async def _wait(self, given: WaitArguments, caller: Caller) -> ParentCall:
         batch, child_id = await self._find(caller, given.batch_id, given.child_id)

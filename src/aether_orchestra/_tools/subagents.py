@@ -111,6 +111,8 @@ class _Spawn:
     async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
         try:
             request = parse_spawn(arguments)
+            if request.options.get("detach"):
+                raise UsageError('your sub-agents end when you do, so leave out "detach"')
             rules = child_rules(context, self._environment)
             for job in request.jobs:
                 rules.check_spawn(job.agent_name)
