@@ -72,8 +72,8 @@ PLANTED_BUGS = {
     ),
     "a reload doubles the permits": (
         schedules.the_cap_holds_across_a_reload,
-        "old.shared if same else self.shared",
-        "self.shared",
+        "(old.shared if same else self.shared).permits",
+        "self.shared.permits",
     ),
     "a task waits for its first input alone": (
         graphs.each_task_has_one_outcome_and_none_starts_early,
@@ -112,23 +112,23 @@ PLANTED_BUGS = {
     ),
     "descendants wait for their parent's hold": (
         trees.steps_stay_under_the_cap_and_every_tree_finishes,
-        " and not self._idle:",
-        ":",
+        " and not self._idle\n",
+        "\n",
     ),
     "spending is checked, but not held": (
         trees.no_budget_is_ever_exceeded,
-        "Amount() if alone else budget.held.plus(self.reservation.held, -1)",
-        "Amount()",
+        "others = budget.held - self.reservation.held[budget.measure]",
+        "others = 0",
     ),
     "a nested budget forgets its ancestors": (
         trees.no_budget_is_ever_exceeded,
-        "(Budget(limits), *self.budgets)",
-        "(Budget(limits),)",
+        "(*budgets, *self.budgets)",
+        "budgets",
     ),
     "contention refuses": (
         trees.contention_alone_refuses_nothing,
-        "if self.busy:",
-        "if False:",
+        "if not any(budget.busy for budget in obstacles):",
+        "if True:",
     ),
     "a child that ends keeps its hold": (
         trees.every_hold_is_returned,

@@ -117,7 +117,7 @@ async def test_a_watcher_takes_the_questions(project, model, owner, other):
 
     async def approve(question):
         asked.append(question)
-        return Answer("accept")
+        return Answer("accept", {"decision": "allow"})
 
     async def silent(_):
         await trio.sleep_forever()
@@ -185,7 +185,7 @@ async def test_a_detached_batch_outlives_its_caller_under_its_limits(
     gate.set()
 
     async def approve(_):
-        return Answer("accept")
+        return Answer("accept", {"decision": "allow"})
 
     async with open_orchestra(project.root, journal=True) as orchestra:
         batch = await orchestra.batch(batch_id)

@@ -27,6 +27,7 @@ def load_core(package="aether_orchestra"):
         "batch_run",
         "budget",
         "environment",
+        "errors",
         "events",
         "journal",
         "limits",

@@ -153,7 +153,7 @@ async def contention_alone_refuses_nothing(forest, _):
 async def every_hold_is_returned(forest, moment):
     with trio.move_on_after(moment):
         await forest.run()
-    assert all(budget.held == forest.core.Amount() for budget in forest.budgets)
+    assert all(budget.held == 0 for budget in forest.budgets)
 
 
 INVARIANTS = [

@@ -1,206 +1,173 @@
-"""Token and dollar budgets that concurrent children cannot overshoot.
+"""Caps on tokens and dollars, and what has been spent and held under each.
 
-- A child has one reservation. What it holds covers its request in flight and its last report.
-- In every budget above a reservation, spent plus held never exceeds the cap. Checking and holding
-  happen with no await between them.
-- A request that only others' holds keep out waits. It is refused when it could not fit even
-  alone, or when every holder waits, so that what is left is all promised to reports.
+A cap that a user set is *hard*: a request holds its worst case, so nothing can overshoot it. A
+default cap is *soft*: a request holds only what it is expected to cost, so the cap neither slows
+a batch that is far from it nor shortens what a child may write.
 """
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
-from typing import NamedTuple
+from enum import IntEnum
+from typing import NamedTuple, Protocol
 
-import trio
 from attrs import define, field, frozen
 
-from aether_orchestra._core.errors import LimitReached
-from aether_orchestra._core.limits import Limits
+from aether_orchestra._core.limits import DEFAULT_COST_USD, DEFAULT_DAILY_COST_USD, Limits
+from aether_orchestra._core.priority import Priority
 
 # Money is counted in whole picodollars, so that holds add and subtract without residue.
 PICOS_PER_USD = 10**12
+# What a million tokens in and out count as, of a hosted model whose price is unknown.
+UNPRICED_USD = 15, 75
 
 
 class Amount(NamedTuple):
+    """Of a hold, `picos` is the worst case and `expected` the likely one. Spending needs none."""
+
     tokens: int = 0
     picos: int = 0
+    expected: int = 0
 
     def plus(self, other: "Amount", times: int = 1) -> "Amount":
-        return Amount(self.tokens + other.tokens * times, self.picos + other.picos * times)
+        return Amount(
+            self.tokens + other.tokens * times,
+            self.picos + other.picos * times,
+            self.expected + other.expected * times,
+        )
+
+
+NOTHING = Amount()
+
+
+class Measure(IntEnum):
+    """A place in an `Amount`."""
+
+    TOKENS, PICOS, EXPECTED = range(3)
+
+    def of_spending(self, spent: Amount) -> int:
+        return spent.tokens if self is Measure.TOKENS else spent.picos
 
 
 @frozen
 class CostEstimate:
-    """A request's worst case: `fixed`, plus `each` for from `least` to `most` output tokens."""
+    """A request's cost: `fixed`, plus `each` for from `least` to `most` output tokens.
+
+    It waits for room for `wanted` of them, or for `most` if that is None.
+    """
 
     fixed: Amount
     each: Amount
     least: int
     most: int
+    wanted: int | None = None
+
+
+class Ledger(Protocol):
+    """Spending that other processes add to as well, in picodollars."""
+
+    def add(self, picos: int, /) -> None: ...
+
+    def total(self) -> int: ...
 
 
 @define(eq=False)
 class Budget:
-    """One cap, over a batch or over a child, with their descendants."""
+    """One cap: over a batch or a child with their descendants, or with a `ledger` over a day.
 
-    limits: Limits
-    spent: Amount = field(factory=Amount)
-    held: Amount = field(factory=Amount)
+    The reservations under it keep `held`, `children`, `busy` and `priority`.
+    """
 
-    def charge(self, amount: Amount) -> None:
-        self.spent = self.spent.plus(amount)
+    key: str  # in the settings
+    measure: Measure
+    cap: int
+    ledger: Ledger | None = None
+    spent: int = field(default=0, init=False)
+    held: int = field(default=0, init=False)
+    children: int = field(default=0, init=False)
+    busy: int = field(default=0, init=False)
+    priority: Priority = field(init=False)
+    _sent: int = field(default=0, init=False)  # in the ledger, and not yet settled
 
-    def output_room(
-        self, estimate: CostEstimate, taken: Amount, share: float = 1
-    ) -> tuple[float, str]:
-        """The output tokens that fit beside `taken` in a share of what is left, and the limit."""
-        least = math.inf, ""
-        for i, cap, name in self._caps:
-            left = int((cap - self.spent[i]) * share) - taken[i] - estimate.fixed[i]
-            room = left // estimate.each[i] if estimate.each[i] else math.inf if left >= 0 else -1
-            least = min(least, (room, name))
-        return least
-
-    @cached_property
-    def _caps(self) -> list[tuple[int, int, str]]:
-        """Each cap's place in an `Amount`, its size and its name."""
-        tokens, usd, caps = self.limits.max_tokens, self.limits.max_cost_usd, []
-        if tokens is not None:
-            caps.append((0, tokens, f"{tokens:,} tokens (limits.maxTokens)"))
-        if usd is not None:
-            caps.append((1, math.floor(usd * PICOS_PER_USD), f"${usd:g} (limits.maxCostUsd)"))
-        return caps
-
-
-@define(eq=False)
-class _Request:
-    reservation: "Reservation"
-    estimate: CostEstimate
-    answered: trio.Event = field(factory=trio.Event)
-    output_tokens: int | None = None
-    limit: str = ""
-
-    def room(self, *, alone: bool = False, share: float = 1) -> int:
-        rooms = [
-            budget.output_room(
-                self.estimate,
-                Amount() if alone else budget.held.plus(self.reservation.held, -1),
-                share,
-            )
-            for budget in self.reservation.budgets
-        ]
-        room, self.limit = min(rooms)
-        return int(min(room, self.estimate.most))
-
-
-class BudgetQueue:
-    """Serves the reservations of one tree of budgets in order, children with work begun first."""
-
-    def __init__(self) -> None:
-        self.begun: deque[_Request] = deque()
-        self.new: deque[_Request] = deque()
-        self.busy: set[Reservation] = set()  # holders that will go on without the queue's help
-
-    def serve(self) -> None:
-        while queue := self.begun or self.new:
-            request = queue[0]
-            wanted = request.room(alone=True)
-            # Newcomers leave half free, or their reports' holds would choke those under way.
-            share = 1 if queue is self.begun else 0.5
-            if wanted >= request.estimate.least and request.room(share=share) < wanted:
-                if self.busy:
-                    return
-                request = next((a for a in self.begun if a.room() >= a.estimate.least), request)
-            queue.remove(request)
-            if (granted := request.room()) >= request.estimate.least:
-                request.output_tokens = granted
-                request.reservation.hold(
-                    request.estimate.fixed.plus(request.estimate.each, granted)
-                )
-            request.answered.set()
-            request.reservation.review(asking=False)
-
-
-class Reservation:
-    """One child's claim on the budgets above it."""
-
-    def __init__(self, budgets: tuple[Budget, ...], budget_queue: BudgetQueue) -> None:
-        self.budgets = budgets
-        self.held = Amount()
-        self._budget_queue = budget_queue
-        self._asking = False
-        self._idle = 0
+    def __attrs_post_init__(self) -> None:
+        self.priority = Priority(lambda: self.left, hard=self.is_hard)
 
     @property
-    def counts_dollars(self) -> bool:
-        return any(budget.limits.max_cost_usd is not None for budget in self.budgets)
+    def is_hard(self) -> bool:
+        return self.measure is not Measure.EXPECTED
 
-    async def reserve(
-        self,
-        estimate: CostEstimate,
-        waiting: Callable[[], AbstractContextManager[None]] = nullcontext,
-    ) -> int:
-        """Hold a request's worst case in place of the present hold; return its output cap.
+    @property
+    def left(self) -> int:
+        return self.cap - self.spent
 
-        Raises `LimitReached`, and keeps the present hold, if the least of it cannot be had.
-        Any wait happens inside `waiting()`.
-        """
-        await trio.lowlevel.checkpoint_if_cancelled()
-        request = _Request(self, estimate)
-        queue = self._budget_queue.begun if any(self.held) else self._budget_queue.new
-        queue.append(request)
-        self.review(asking=True)
-        self._budget_queue.serve()
-        try:
-            if not request.answered.is_set():
-                with waiting():
-                    await request.answered.wait()
-        finally:
-            if not request.answered.is_set():
-                queue.remove(request)
-                self.review(asking=False)
-                self._budget_queue.serve()
-        if request.output_tokens is None:
-            raise LimitReached("budget", f"The budget of {request.limit} cannot cover another turn")
-        return request.output_tokens
+    def refresh(self) -> None:
+        if self.ledger:
+            self.spent = self.ledger.total() - self._sent
 
-    def settle(self, spent: Amount, keep: Amount) -> None:
-        """Pay from the hold, keep as much of the rest as `keep`, and free the remainder."""
-        for budget in self.budgets:
-            budget.charge(spent)
-        rest = self.held.plus(spent, -1)
-        tokens, picos = min(rest.tokens, keep.tokens), min(rest.picos, keep.picos)
-        self.hold(Amount(max(0, tokens), max(0, picos)))
-        self.review(asking=self._asking)
-        self._budget_queue.serve()
+    def send(self, picos: int) -> None:
+        """A request is on its way. Should this process die, that stays counted."""
+        if self.ledger and picos:
+            self._sent += picos
+            self.ledger.add(picos)
 
-    def close(self) -> None:
-        self.settle(Amount(), Amount())
+    def charge(self, spent: Amount, sent: int = 0) -> None:
+        """`sent` is what was counted for it on its way."""
+        self.spent += self.measure.of_spending(spent)
+        if self.ledger and (sent or spent.picos):
+            self._sent -= sent
+            self.ledger.add(spent.picos - sent)
 
-    @contextmanager
-    def idle(self) -> Iterator[None]:
-        """Mark a wait for descendants, who must not in turn wait for this hold to be freed."""
-        self._idle += 1
-        self.review(asking=self._asking)
-        self._budget_queue.serve()
-        try:
-            yield
-        finally:
-            self._idle -= 1
-            self.review(asking=self._asking)
+    def output_room(self, estimate: CostEstimate, taken: int = 0) -> float:
+        """The output tokens that fit in what is left beside `taken`. Below 0, nothing fits."""
+        fixed, each = estimate.fixed[self.measure], estimate.each[self.measure]
+        left = self.left - taken - fixed
+        return left // each if each else math.inf if left >= 0 or not fixed else -1
 
-    def hold(self, amount: Amount) -> None:
-        change = amount.plus(self.held, -1)
-        for budget in self.budgets:
-            budget.held = budget.held.plus(change)
-        self.held = amount
+    def refusal(self, estimate: CostEstimate | None = None) -> str:
+        name = f"limits.{self.key}"
+        text = f"The budget of {self._shown(self.cap)} ({name}) cannot cover"
+        if estimate and not self.spent and self.output_room(estimate) < estimate.least:
+            first = estimate.fixed.plus(estimate.each, estimate.wanted or estimate.most)
+            enough = _rounded_up(first[self.measure])
+            return f"{text} even a first turn; one child needs {self._shown(enough)} to start"
+        fix = "" if self.is_hard else "; to spend more, set that in .aether/orchestra.json"
+        return f"{text} another turn{fix}"
 
-    def review(self, *, asking: bool) -> None:
-        self._asking = asking
-        if any(self.held) and not asking and not self._idle:
-            self._budget_queue.busy.add(self)
-        else:
-            self._budget_queue.busy.discard(self)
+    def _shown(self, amount: int) -> str:
+        if self.measure is Measure.TOKENS:
+            return f"{amount:,} tokens"
+        return f"${amount / PICOS_PER_USD:,.12f}".rstrip("0").removesuffix(".")
+
+
+def budgets_of(limits: Limits) -> tuple[Budget, ...]:
+    """The hard caps that these limits set."""
+    tokens, usd = limits.max_tokens, limits.max_cost_usd
+    return (
+        *([Budget("maxTokens", Measure.TOKENS, tokens)] if tokens else ()),
+        *(_dollars("maxCostUsd", usd, None) if usd else ()),
+    )
+
+
+def default_budget(settings: Limits, call: Limits) -> tuple[Budget, ...]:
+    """The soft cap of a batch, if the settings set none in dollars and its call none lower."""
+    if settings.max_cost_usd or (call.max_cost_usd or math.inf) <= DEFAULT_COST_USD:
+        return ()
+    return _dollars("maxCostUsd", None, DEFAULT_COST_USD)
+
+
+def daily_budget(limits: Limits, ledger: Ledger) -> tuple[Budget, ...]:
+    return _dollars("maxDailyCostUsd", limits.max_daily_cost_usd, DEFAULT_DAILY_COST_USD, ledger)
+
+
+def _dollars(
+    key: str, chosen: float | None, default: float | None, ledger: Ledger | None = None
+) -> tuple[Budget, ...]:
+    usd, measure = chosen or default or math.inf, Measure.PICOS if chosen else Measure.EXPECTED
+    if usd == math.inf:
+        # Its spending still counts toward the day of a project that has a cap.
+        return (Budget(key, Measure.EXPECTED, 2**127, ledger),) if ledger else ()
+    return (Budget(key, measure, math.floor(usd * PICOS_PER_USD), ledger),)
+
+
+def _rounded_up(amount: int) -> int:
+    """To two digits."""
+    unit: int = 10 ** max(0, len(str(amount)) - 2)
+    return -(-amount // unit) * unit

@@ -9,7 +9,7 @@ import trio
 from attrs import evolve
 
 from aether_orchestra._core.actions import Action, ActionLog
-from aether_orchestra._core.budget import Amount
+from aether_orchestra._core.budget import NOTHING, Amount
 from aether_orchestra._core.events import (
     Event,
     Notice,
@@ -79,6 +79,7 @@ class ChildState:
         self.heard_at = trio.current_time()
         self._began: float | None = None  # it may wait for other tasks first
         self._earlier_seconds = 0.0
+        self._at_risk = NOTHING
         self._text: str | None = None
         self._streamed: list[str] = []
 
@@ -143,7 +144,11 @@ class ChildState:
         self.usage += usage
 
     def add_spending(self, amount: Amount) -> None:
-        self.spent = self.spent.plus(amount)
+        self.spent, self._at_risk = self.spent.plus(amount), NOTHING
+
+    def risk(self, amount: Amount) -> None:
+        """Have the journal count this as spent, until `add_spending` says what was."""
+        self._at_risk = amount
 
     def add_children(self, children: Iterable["ChildState"], *, resumed: bool = False) -> None:
         """Those that are `resumed` take the place of their earlier selves."""
@@ -221,7 +226,7 @@ class ChildState:
         """For the journal's next entry, which alone gets the new actions."""
         return ChildProgress(
             usage=evolve(self.usage, seconds=self.seconds),
-            spent=self.spent,
+            spent=self.spent.plus(self._at_risk)[:2],
             model=self.model,
             warnings=self.warnings,
             check=self.check,

@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 
 from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.batch_state import BatchState
-from aether_orchestra._core.budget import Reservation
+from aether_orchestra._core.budget import NOTHING, Amount
 from aether_orchestra._core.child import ChildState
 from aether_orchestra._core.errors import Unanswered
 from aether_orchestra._core.events import Emit, Event, Notice
@@ -25,6 +25,7 @@ from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Json, UserMessage
 from aether_orchestra._core.outcomes import Job
 from aether_orchestra._core.questions import ANSWER_SECONDS, Answer, OnQuestion, Question
+from aether_orchestra._core.reservation import Reservation
 from aether_orchestra._core.step import Step
 from aether_orchestra._core.timer import Timer
 from aether_orchestra._core.transcript import Transcript
@@ -89,6 +90,18 @@ class ChildContext:
         # With the prompt that holds them, in one entry of the journal.
         self.state.record_inputs(self.inputs.fingerprint)
         await self.transcript.begin(prompt, self.state.resumable_calls)
+
+    async def begin_spending(self, cost: Amount) -> None:
+        """Call before a request is sent. Should the process die, this cost stays charged."""
+        if self.reservation and self.reservation.send(cost):
+            self.state.risk(cost)
+            await self.transcript.mark()
+
+    def settle(self, cost: Amount, keep: Amount = NOTHING) -> None:
+        """Pay for a request. Of its hold, `keep` stays for a last report."""
+        self.state.add_spending(cost)
+        if self.reservation:
+            self.reservation.settle(cost, keep)
 
     def emit(self, event: Event) -> None:
         """Tell the batch's watchers. This never blocks."""

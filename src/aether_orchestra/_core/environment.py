@@ -8,10 +8,11 @@ import trio
 from attrs import evolve, field, frozen
 
 from aether_orchestra._core.batch_state import BatchState
+from aether_orchestra._core.budget import Ledger, daily_budget, default_budget
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.journal import BatchOptions, Journal
-from aether_orchestra._core.limits import Limits, excess, lowest
+from aether_orchestra._core.limits import DEFAULT_COST_USD, Limits, excess, lowest
 from aether_orchestra._core.outcomes import Job
 from aether_orchestra._core.protocols import BatchTracing, RunChild
 from aether_orchestra._core.questions import OnQuestion
@@ -49,13 +50,15 @@ class BatchEnvironment:
     notes: tuple[str, ...] = ()  # warnings for a batch's caller
     parent: ChildContext | None = None
     options: BatchOptions = field(factory=BatchOptions)
+    ledger: Ledger | None = None  # of the user's day
     shared: SharedLimits = field()
     agent_permits: Mapping[str, tuple[trio.Semaphore, ...]] = field()
     _ceiling: Limits = field(factory=Limits)
 
     @shared.default
     def _own_permits(self) -> SharedLimits:
-        return _concurrency(self.limits)
+        daily = daily_budget(self.limits, self.ledger) if self.ledger else ()
+        return _concurrency(self.limits).within(daily)
 
     @agent_permits.default
     def _agents_permits(self) -> Mapping[str, tuple[trio.Semaphore, ...]]:
@@ -69,18 +72,23 @@ class BatchEnvironment:
             for name, own in self.agent_limits.items()
             if (was := old.agent_limits.get(name)) and own.max_concurrency == was.max_concurrency
         }
+        same_day = self.limits.max_daily_cost_usd == old.limits.max_daily_cost_usd
+        shared = old.shared if same_day else self.shared
         return evolve(
             self,
-            shared=old.shared if same else self.shared,
+            shared=evolve(shared, permits=(old.shared if same else self.shared).permits),
             agent_permits={**self.agent_permits, **kept},
         )
 
     def for_batch(self, children: int, options: BatchOptions) -> "BatchEnvironment":
         """That of one batch. Raises `UsageError` if there is no room for it."""
         caps = asked = options.limits
+        if asked.max_daily_cost_usd:
+            raise UsageError("limits.maxDailyCostUsd covers all batches, so a call cannot set it")
         if self.parent is None:
             caps = lowest(evolve(self.limits, max_concurrency=None), asked)
-        shared = self.shared.narrowed(caps)
+        default = () if self.parent else default_budget(self.limits, asked)
+        shared = self.shared.within(default).narrowed(caps)
         shared.admit(children)
         options = evolve(options, model=options.model or self.options.model)
         return evolve(self, shared=shared, options=options, ceiling=lowest(self._ceiling, asked))
@@ -112,11 +120,12 @@ class BatchEnvironment:
 
     def warnings(self, jobs: Sequence[Job], asked: Limits) -> tuple[str, ...]:
         """The notes, and a warning for each limit that a call tried to raise."""
+        default = Limits(max_cost_usd=DEFAULT_COST_USD)
         warnings = (
             f"limits.{camel(limit)} is {cap:,}, not the {getattr(asked, limit):,} asked for: "
             "a call can only lower a limit."
             for name in dict.fromkeys(job.agent_name for job in jobs)
-            for limit, cap in excess(asked, self._limits_of(name)).items()
+            for limit, cap in excess(asked, self._limits_of(name).over(default)).items()
         )
         return (*self.notes, *dict.fromkeys(warnings))
 

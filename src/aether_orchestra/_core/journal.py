@@ -7,7 +7,6 @@ import trio
 from attrs import field, frozen
 
 from aether_orchestra._core.actions import Action
-from aether_orchestra._core.budget import Amount
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Message
 from aether_orchestra._core.outcomes import Check, Job, Outcome, Usage
@@ -31,7 +30,7 @@ class ChildProgress:
     """A child's own account in one batch, up to some moment. `spent` is what budgets charged."""
 
     usage: Usage = field(factory=Usage)
-    spent: tuple[int, int] = Amount()
+    spent: tuple[int, int] = (0, 0)  # tokens and picodollars
     model: str | None = None
     warnings: tuple[str, ...] = ()
     check: Check | None = None

@@ -1,5 +1,6 @@
 """The bounds on a batch and its children."""
 
+import math
 from typing import Any
 
 from attrs import Attribute, evolve, field, fields, frozen
@@ -17,6 +18,11 @@ def _amount(_: object, attribute: "Attribute[Any]", value: Any) -> None:
         raise UsageError(f"{attribute.name} must be a number above 0; got {value!r}")
 
 
+def _dollars(_: object, attribute: "Attribute[Any]", value: Any) -> None:
+    if value != math.inf:
+        _amount(_, attribute, value)
+
+
 @frozen(kw_only=True)
 class Limits:
     """Bounds on children. A field left at None takes its value from the next layer down.
@@ -25,6 +31,8 @@ class Limits:
     `max_tokens` (input and output), `max_cost_usd` and `max_children` cover a batch with all its
     descendants, and `max_depth` how deep those go; a batch's own children are at depth 1.
     `max_concurrency` bounds the model requests and tool calls in flight.
+    `max_daily_cost_usd` covers all the user's batches in 24 hours, so only an orchestra takes it.
+    `math.inf` lifts a cap in dollars.
     """
 
     max_turns: int | None = field(default=None, validator=_count)
@@ -33,7 +41,10 @@ class Limits:
     max_concurrency: int | None = field(default=None, validator=_count)
     max_children: int | None = field(default=None, validator=_count)
     max_tokens: int | None = field(default=None, validator=_count)
-    max_cost_usd: float | None = field(default=None, validator=_amount)
+    max_cost_usd: float | None = field(default=None, validator=_dollars)
+    max_daily_cost_usd: float | None = field(
+        default=None, validator=_dollars, metadata={"per_call": False}
+    )
 
     def over(self, base: "Limits") -> "Limits":
         """These limits where they are set, and `base` elsewhere."""
@@ -66,6 +77,9 @@ def timed_out(limits: Limits) -> str:
 _NAMES = [attribute.name for attribute in fields(Limits)]
 
 
+IN_DOLLARS = "max_cost_usd", "max_daily_cost_usd"
+# These two stand where no layer sets a cap. They are soft, so they are not among the others.
+DEFAULT_COST_USD, DEFAULT_DAILY_COST_USD = 50, 200
 DEFAULT_LIMITS = Limits(
     max_turns=100, timeout_seconds=3600, max_depth=3, max_concurrency=64, max_children=10_000
 )

@@ -3,9 +3,10 @@
 import trio
 from attrs import define, evolve, frozen
 
-from aether_orchestra._core.budget import Amount, Budget, BudgetQueue, Reservation
+from aether_orchestra._core.budget import Amount, Budget, budgets_of
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.limits import Limits
+from aether_orchestra._core.reservation import BudgetQueue, Reservation
 
 
 @define(eq=False)
@@ -30,12 +31,13 @@ class SharedLimits:
             narrow = evolve(narrow, permits=(trio.Semaphore(limits.max_concurrency), *self.permits))
         if limits.max_children is not None:
             narrow = evolve(narrow, counts=(_ChildCount(limits.max_children), *self.counts))
-        if limits.max_tokens is not None or limits.max_cost_usd is not None:
-            budgets = (Budget(limits), *self.budgets)
-            narrow = evolve(
-                narrow, budgets=budgets, budget_queue=self._budget_queue or BudgetQueue()
-            )
-        return narrow
+        return narrow.within(budgets_of(limits))
+
+    def within(self, budgets: tuple[Budget, ...]) -> "SharedLimits":
+        if not budgets:
+            return self
+        queue = self._budget_queue or BudgetQueue()
+        return evolve(self, budgets=(*budgets, *self.budgets), budget_queue=queue)
 
     def admit(self, children: int) -> None:
         """Count these children in, all or none. A full tree refuses; it never waits."""

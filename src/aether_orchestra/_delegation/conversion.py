@@ -208,7 +208,7 @@ def schema_of(kind: Any, choices: object, without: Collection[str] = ()) -> Json
     properties, required = {}, []
     for field in attrs.fields(kind):
         key, about = camel(field.name), _about(field.metadata, choices)
-        if about is not None and key not in without:
+        if about is not None and key not in without and field.metadata.get("per_call", True):
             own = field.metadata.get("schema") or schema_of(field.type, choices)
             properties[key] = own | ({"description": about} if about else {})
             required += [key] * (field.default is attrs.NOTHING)

@@ -51,7 +51,8 @@ KEYS: dict[type, dict[str, str | None]] = {
         "name after start_from each"
     ),
     Limits: _keys(
-        "max_turns timeout_seconds max_depth max_concurrency max_children max_tokens max_cost_usd"
+        "max_turns timeout_seconds max_depth max_concurrency max_children max_tokens max_cost_usd "
+        "max_daily_cost_usd"
     ),
     BatchOptions: _keys("limits context model call_id"),
     ChildProgress: _keys(

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._core.protocols import Model
-from aether_orchestra._models.budget import DEFAULT_OUTPUT_TOKENS, Budgeted
+from aether_orchestra._models.budget import UNPRICED, Budgeted, InFlight
 from aether_orchestra._models.compaction import Compacting, CompactionState
 from aether_orchestra._models.fallback import FallingBack
 from aether_orchestra._models.images import DroppingImages
@@ -24,8 +24,8 @@ from aether_orchestra._models.shared_prefix import WaitingForCache
 from aether_orchestra._models.truncation import NoticingTruncation
 from aether_orchestra._models.turns import DistinctCalls, Rotating, StallLimit, TurnLimit
 from aether_orchestra._providers import Providers
-from aether_orchestra._providers.facts import unpriced
-from aether_orchestra._providers.prices import FREE, ModelFacts, Price
+from aether_orchestra._providers.facts import runs_here, unpriced
+from aether_orchestra._providers.prices import FREE, ModelFacts
 from aether_orchestra._settings.definitions import AgentDefinition
 
 Trace: TypeAlias = Callable[[Model, str, AgentDefinition, ChildContext], Model]
@@ -41,7 +41,7 @@ async def child_model(
         parts, windows = [], []
         for name in map(str.strip, names.split(",")):
             facts = await providers.facts_for(agent, name)
-            attempts = await _attempts(agent, name, facts.price, providers, context, trace)
+            attempts = await _attempts(agent, name, facts, providers, context, trace)
             parts.append(_turns(attempts, name, facts, providers, context))
             windows.append(facts.context_window)
         return Compacting(Rotating(parts), context, min(filter(None, windows), default=None), state)
@@ -65,12 +65,12 @@ def _turns(
 async def _attempts(
     agent: AgentDefinition,
     name: str,
-    price: Price | None,
+    facts: ModelFacts,
     providers: Providers,
     context: ChildContext,
     trace: Trace | None,
 ) -> Model:
-    reservation = context.reservation
+    reservation, price = context.reservation, facts.price
     if reservation and reservation.counts_dollars and price is None:
         raise SetupError(unpriced(name))
     model, limiter = await providers.model_for(agent, name, context)
@@ -78,8 +78,17 @@ async def _attempts(
         model = PortableTools(model, context.warn)
     if trace:
         model = trace(model, name, agent, context)
-    model = RateLimited(Metered(model, context, price), name, limiter, context)
-    if reservation:
-        output_tokens = agent.model_settings.max_tokens or DEFAULT_OUTPUT_TOKENS
-        model = Budgeted(model, context, reservation, price or FREE, output_tokens)
+    model = Metered(model, context, price)
+    counted = price or (FREE if runs_here(name) else UNPRICED)
+    if reservation is None or (counted == FREE and not reservation.is_hard):
+        return Retrying(RateLimited(model, name, limiter, context))
+    model = Budgeted(
+        model=RateLimited(in_flight := InFlight(model, context), name, limiter, context),
+        in_flight=in_flight,
+        context=context,
+        reservation=reservation,
+        price=counted,
+        chosen_output=agent.model_settings.max_tokens,
+        most_output=facts.max_output_tokens,
+    )
     return Retrying(model)

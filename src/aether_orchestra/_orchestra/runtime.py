@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
 import trio
@@ -19,11 +19,13 @@ from aether_orchestra._orchestra.detaching import Detacher
 from aether_orchestra._orchestra.history import journal_paths
 from aether_orchestra._orchestra.project import StrPath
 from aether_orchestra._orchestra.reloading import SettingsReloader
+from aether_orchestra._orchestra.spending import DailyLedger
 from aether_orchestra._orchestra.wiring import Wiring, load_for
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers import open_providers
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._settings.ownership import project_root
+from aether_orchestra._settings.state import state_directory
 from aether_orchestra._util.groups import unwrapped
 from aether_orchestra._util.secrets import Secrets
 
@@ -57,7 +59,7 @@ async def open_runtime(
     load = partial(load_for, program, project_root(root), limits, trust=trust)
     settings, secrets = load(), Secrets()
     paths = journal_paths(environ, settings.root, journal)
-    with unwrapped():
+    with unwrapped(), closing(DailyLedger(state_directory(environ) / "spending")) as ledger:
         async with (
             open_journal(paths, settings.root, program.model) as store,
             open_providers(environ, settings.catalog, secrets) as providers,
@@ -71,6 +73,7 @@ async def open_runtime(
                 providers=providers,
                 journal=store,
                 on_question=on_question,
+                ledger=ledger,
             )
             reloader = SettingsReloader(load, wiring.build, nursery)
             await reloader.begin(settings)

@@ -8,6 +8,7 @@ import trio
 from attrs import evolve, field, frozen
 
 from aether_orchestra._core.batch_state import BatchState
+from aether_orchestra._core.budget import Ledger
 from aether_orchestra._core.environment import BatchEnvironment
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.limits import Limits
@@ -53,6 +54,7 @@ class Wiring:
     providers: Providers
     journal: SqliteJournal
     on_question: OnQuestion | None
+    ledger: Ledger | None = None
     live: dict[str, BatchState] = field(factory=dict)
 
     def build(self, settings: Settings, nursery: trio.Nursery) -> BatchEnvironment:
@@ -66,6 +68,7 @@ class Wiring:
             agent_limits={name: agent.limits for name, agent in settings.agents.items()},
             secrets=self.secrets,
             find_secrets=services.tools.shared(EnvFiles).find,
+            ledger=self.ledger,
             live=self.live,
             on_question=self.on_question,
             tracing=services.telemetry.tracing,

@@ -7,7 +7,7 @@ from typing import final
 import trio
 from attrs import define
 
-from aether_orchestra._core.budget import PICOS_PER_USD, Amount, CostEstimate
+from aether_orchestra._core.budget import NOTHING, PICOS_PER_USD, UNPRICED_USD, Amount, CostEstimate
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import LimitReached, UsageError
 from aether_orchestra._core.events import TurnStarted
@@ -60,17 +60,22 @@ class _Account:
         if usage.input_tokens is None or usage.output_tokens is None:
             return self.worst
         usd = usage.cost_usd
+        if usd is None and not self.worst.picos:
+            usd = (
+                usage.input_tokens * UNPRICED_USD[0] + usage.output_tokens * UNPRICED_USD[1]
+            ) / 1e6
         picos = self.worst.picos if usd is None else round(usd * PICOS_PER_USD)
         return Amount(usage.input_tokens + usage.output_tokens, picos)
 
 
 class Meter:
-    """Under a budget a child's turns go one at a time, as its reservation has one hold."""
+    """Under a hard cap a child's turns go one at a time, as its reservation has one hold."""
 
     def __init__(self, context: ChildContext) -> None:
         self._context = context
         self._open: dict[Turn, _Account] = {}
         self._reservation_free = trio.Semaphore(1)
+        self._reserves = bool(context.reservation and context.reservation.is_hard)
         self.in_use = False
 
     async def begin(self, most: Limits) -> Turn:
@@ -80,9 +85,14 @@ class Meter:
             raise UsageError("turn needs max_tokens: the most input and output, together")
         if reservation and reservation.counts_dollars and most.max_cost_usd is None:
             raise UsageError("turn needs max_cost_usd, as limits.maxCostUsd is set")
-        worst = Amount(most.max_tokens, math.ceil((most.max_cost_usd or 0) * PICOS_PER_USD))
+        if most.max_cost_usd == math.inf:
+            raise UsageError("turn needs a finite max_cost_usd")
+        picos = math.ceil((most.max_cost_usd or 0) * PICOS_PER_USD)
+        worst = Amount(most.max_tokens, picos, picos)
         self._require_a_turn_left()
-        if reservation:
+        if reservation and not self._reserves:
+            reservation.check()
+        elif reservation:
             await self._reservation_free.acquire()
             try:
                 self._require_a_turn_left()
@@ -90,8 +100,9 @@ class Meter:
                 async with context.without_permit():
                     with context.waiting():
                         await reservation.reserve(CostEstimate(worst, Amount(), 0, 0))
+                await context.begin_spending(worst)
             except BaseException:
-                reservation.close()
+                context.settle(NOTHING)
                 self._reservation_free.release()
                 raise
         account = _Account(worst)
@@ -103,7 +114,6 @@ class Meter:
         if account := self._open.get(turn):
             cost, worst = account.cost, account.worst
             self._context.state.add_usage(account.usage + Usage(turns=1))
-            self._context.state.add_spending(cost)
             if cost.tokens > worst.tokens or 0 < worst.picos < cost.picos:
                 self._context.warn("A turn used more than its runner had said that it could.")
             self._release(turn, cost)
@@ -129,6 +139,6 @@ class Meter:
 
     def _release(self, turn: Turn, cost: Amount) -> None:
         del self._open[turn]
-        if reservation := self._context.reservation:
-            reservation.settle(cost, Amount())
+        self._context.settle(cost)
+        if self._reserves:
             self._reservation_free.release()

@@ -4,6 +4,7 @@
 I/O, and `remote` joins that to the connections in `http`.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -159,7 +160,7 @@ def diagnose(
         yield str(error)
     if warning := retirement(name, date.today()):
         yield warning
-    if agent.limits.max_cost_usd or settings.limits.max_cost_usd:
+    if {agent.limits.max_cost_usd, settings.limits.max_cost_usd} - {None, math.inf}:
         try:
             if model_facts(name, settings.catalog).price is None:
                 yield unpriced(name)

@@ -53,6 +53,11 @@ def model_facts(name: str, catalog: Catalog) -> ModelFacts:
     )
 
 
+def runs_here(name: str) -> bool:
+    """Whether its provider is one for local models, at whatever address."""
+    return name.partition(":")[0] in _FREE
+
+
 def unpriced(name: str) -> str:
     """Why a dollar cap cannot cover this model, and the fix."""
     return (

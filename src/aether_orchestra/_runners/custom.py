@@ -76,7 +76,7 @@ async def _run(function: Runner, job: Job, context: ChildContext) -> Outcome:
         meter.close()
         if not meter.in_use:
             context.state.add_usage(UNKNOWN_USAGE)
-            if context.reservation:
+            if context.reservation and context.reservation.is_hard:
                 context.warn("The runner took no `context.turn`, so no budget bound it.")
     return _outcome(result)
 

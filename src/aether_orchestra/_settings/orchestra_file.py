@@ -7,6 +7,7 @@ A `Node` is read later, when both files are known, and so are the keys of `acces
 """
 
 import functools
+import math
 from collections.abc import Collection, Mapping
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, get_args, get_origin
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 import attrs
 from attrs import field, frozen
 
-from aether_orchestra._core.limits import Limits
+from aether_orchestra._core.limits import IN_DOLLARS, Limits
 from aether_orchestra._settings import access, catalog_reading
 from aether_orchestra._settings.keys import check_repeats, unknown_keys
 from aether_orchestra._settings.nodes import Node, noting
@@ -33,11 +34,16 @@ def _not_negative(_instance: object, _attribute: object, value: int | None) -> N
         raise ValueError("must be 0, for no cap, or more")
 
 
+def _not_daily(_instance: object, _attribute: object, limits: Limits) -> None:
+    if limits.max_daily_cost_usd:
+        raise ValueError('maxDailyCostUsd covers all agents; put it under the top-level "limits"')
+
+
 @frozen(kw_only=True)
 class AgentOptions:
     """What orchestra.json adds to one agent."""
 
-    limits: Limits = field(factory=Limits)
+    limits: Limits = field(factory=Limits, validator=_not_daily)
     fallback_models: Node | None = None
     check: Node | None = None
     isolation: Node | None = None
@@ -113,7 +119,11 @@ def _values(node: Node, cls: type, skip: Collection[str] = ()) -> dict[str, Any]
     """The arguments for `cls`. Each is validated alone, so that an error has its exact place."""
     values = {}
     for key, attribute in _fields(cls).items():
-        if key in skip or not node.once(key).given:
+        if key in skip:
+            continue
+        if not node.once(key).given:
+            if node[key].written and attribute.name in IN_DOLLARS:
+                values[attribute.name] = math.inf  # Null lifts the cap.
             continue
         kind: Any = attribute.type
         values[attribute.name] = value = _converter().structure(node[key], kind)

@@ -10,12 +10,13 @@ from contextvars import ContextVar
 import trio
 from attrs import define, evolve, field
 
-from aether_orchestra._core.budget import Amount, Reservation
+from aether_orchestra._core.budget import NOTHING, Amount
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import LimitReached, OrchestraError, WorktreeError
 from aether_orchestra._core.events import Event
 from aether_orchestra._core.journal import ChildProgress
 from aether_orchestra._core.outcomes import Failed, Job, Outcome
+from aether_orchestra._core.reservation import Reservation
 from aether_orchestra._delegation.jobs import check_jobs
 from aether_orchestra._journal.codec import DamagedRecord
 from aether_orchestra._runners.temporal import messages as m
@@ -84,6 +85,7 @@ class _FollowedChild:
             depth=context.depth,
             limits=context.limits,
             budgeted=context.reservation is not None,
+            is_hard=bool(context.reservation and context.reservation.is_hard),
             counts_dollars=bool(context.reservation and context.reservation.counts_dollars),
             messages=context.transcript.messages,
             prompted=context.transcript.prompted,
@@ -113,8 +115,7 @@ class _FollowedChild:
                     nursery.start_soon(self._reserve, message, reservation)
                 case m.Settle(spent, keep) if reservation:
                     self._granted = False
-                    state.add_spending(spent)
-                    reservation.settle(spent, keep)
+                    self._context.settle(spent, keep)
                 case m.Spawn():
                     nursery.start_soon(self._spawn, message)
                 case m.End():
@@ -132,12 +133,10 @@ class _FollowedChild:
 
     def close_account(self) -> None:
         """Nobody knows what a dead worker spent of its slice, so all of it counts."""
-        state = self._context.state
         if reservation := self._context.reservation:
-            unknown = reservation.held if self._granted and not self._ended else Amount()
-            state.add_spending(unknown)
             # Nothing stays held: others would wait for it while this child waits for their place.
-            reservation.settle(unknown, Amount())
+            unknown = self._granted and not self._ended
+            self._context.settle(_slice(reservation) if unknown else NOTHING)
 
     async def _record(self, update: m.Progress) -> None:
         context, state = self._context, self._context.state
@@ -163,6 +162,7 @@ class _FollowedChild:
         try:
             answer: object = m.Granted(await reservation.reserve(asked.estimate), reservation.held)
             self._granted = True
+            await self._context.begin_spending(_slice(reservation))
         except LimitReached as error:
             answer = m.Refused(str(error))
         self._attempt.channel.send(asked.reply, answer)
@@ -190,6 +190,12 @@ class _FollowedChild:
                 nursery.cancel_scope.cancel()
         finally:
             channel.send(asked.reply, answer)
+
+
+def _slice(reservation: Reservation) -> Amount:
+    """What a grant costs if nobody ever says."""
+    held = reservation.held
+    return held if reservation.is_hard else Amount(picos=held.expected)
 
 
 async def _with_data(outcome: Outcome, job: Job) -> Outcome:

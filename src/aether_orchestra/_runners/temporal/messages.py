@@ -98,6 +98,7 @@ class Start:
     depth: int
     limits: Limits
     budgeted: bool
+    is_hard: bool
     counts_dollars: bool
     messages: tuple[Message, ...]
     prompted: bool

@@ -8,7 +8,7 @@ import trio
 from attrs import define, evolve, field
 
 from aether_orchestra._core.batch_state import BatchState, Slot
-from aether_orchestra._core.budget import Amount, BudgetQueue, CostEstimate, Reservation
+from aether_orchestra._core.budget import Amount, CostEstimate
 from aether_orchestra._core.child import ChildState
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.environment import BatchEnvironment
@@ -19,6 +19,7 @@ from aether_orchestra._core.limits import Limits, timed_out
 from aether_orchestra._core.messages import Message, ToolMessage
 from aether_orchestra._core.outcomes import CANCELLED, Failed, Job, Outcome, Stopped
 from aether_orchestra._core.protocols import RunChild
+from aether_orchestra._core.reservation import BudgetQueue, Reservation
 from aether_orchestra._core.shared_limits import SharedLimits
 from aether_orchestra._core.timer import Timer
 from aether_orchestra._core.transcript import Transcript
@@ -38,6 +39,10 @@ class _RemoteReservation(Reservation):
     def __init__(self, channel: Channel, start: m.Start) -> None:
         super().__init__((), BudgetQueue())
         self._channel, self._start = channel, start
+
+    @property
+    def is_hard(self) -> bool:
+        return self._start.is_hard
 
     @property
     def counts_dollars(self) -> bool:

@@ -13,14 +13,14 @@ from typing import Any, TypeAlias
 from attrs import evolve, frozen
 
 from aether_orchestra._core.errors import SettingsError
-from aether_orchestra._core.limits import DEFAULT_LIMITS
+from aether_orchestra._core.limits import DEFAULT_COST_USD, DEFAULT_DAILY_COST_USD
 from aether_orchestra._settings.catalog import split
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._settings.ownership import Ownership
 from aether_orchestra._settings.powers.wording import outside, shown
 from aether_orchestra._settings.trust import Power
 from aether_orchestra._settings.variables import Scope, expand_tilde
-from aether_orchestra._util.text import camel, composed
+from aether_orchestra._util.text import composed
 
 
 @frozen
@@ -185,9 +185,7 @@ def _all(rule: Rule, keys: str) -> dict[str, Rule]:
     return dict.fromkeys(keys.split(), rule)
 
 
-_DEFAULTS = {
-    camel(n): getattr(DEFAULT_LIMITS, n, None) for n in ("max_cost_usd", "max_daily_cost_usd")
-}
+_DEFAULTS = {"maxCostUsd": DEFAULT_COST_USD, "maxDailyCostUsd": DEFAULT_DAILY_COST_USD}
 _SENDS_REQUESTS = power("send your prompts, files and keys to the provider")
 _RUNS = power("run the command")
 _TURNS_ON = _unless(False, _changes_users)
