@@ -183,13 +183,13 @@ async def test_a_session_refused_with_400_is_replaced_for_later_calls(project, s
 @pytest.mark.parametrize(
     ("status", "fields", "cause"),
     [
-        (401, {}, "OAuth is not supported"),
+        (401, {}, "aether-orchestra login ext --dir"),
         (401, {"headers": {"Authorization": "Bearer hush"}}, "HTTP 401 Unauthorized"),
-        (403, {}, "AWS SigV4 are not supported"),
+        (403, {}, 'add "sigv4"'),
         (404, {}, 'check that its "url"'),
         (503, {}, "HTTP 503"),
-        (None, {"oauth": {}}, "needs OAuth"),
-        (None, {"sigv4": {"service": "s", "region": "r"}}, "needs AWS SigV4"),
+        (401, {"headers": {"X-Key": "hush"}}, 'needs other "headers", or a sign-in'),
+        (None, {"oauth": {"clientMetadataUrl": "hush"}}, '"clientMetadataUrl" that is not'),
         (None, {"headers": {"X-Key": "hush\r\nX-Other: 1"}}, "X-Key"),
     ],
 )

@@ -1,6 +1,7 @@
-"""The protocol's official conformance suite, on our Tasks layer and HTTP transport."""
+"""The protocol's official conformance suite, on our Tasks layer, HTTP transport and sign-in."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.http_server import serving
+from support.namespace import Namespace
 from support.node import npm_program
 
 
@@ -30,8 +32,12 @@ def checks(url, scenarios, folder):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(run, scenarios))
+    return reported(folder)
+
+
+def reported(folder):
     by_status = {}
-    for report in folder.glob("*/checks.json"):
+    for report in folder.rglob("checks.json"):
         for check in json.loads(report.read_text()):
             by_status.setdefault(check["status"], []).append(check["id"])
     return by_status
@@ -50,3 +56,20 @@ def test_all_44_checks_of_the_task_scenarios_pass(url, tmp_path):
 )
 def test_the_transport_scenarios_pass(url, tmp_path, scenario):
     assert set(checks(url, [scenario], tmp_path)) - {"INFO"} == {"SUCCESS"}
+
+
+@pytest.mark.timeout(400)
+def test_the_client_auth_suite_passes(tmp_path):
+    # The suite splits its command at spaces, so the paths travel in variables.
+    client = {"PYTHON": sys.executable, "CLIENT": Path(__file__).with_name("conformance_client.py")}
+    environ = os.environ | client | {"HOME": tmp_path, "PYTHONPATH": Path(__file__).parents[1]}
+    command = [npm_program("conformance"), "client", "--suite", "auth", "--timeout", "360000"]
+    command += ["--command", '"$PYTHON" "$CLIENT"', "--output-dir", tmp_path]
+    with Namespace() as network:
+        done = subprocess.run(
+            [*network.enter, *command], capture_output=True, text=True, env=environ, timeout=380
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
+    found = reported(tmp_path)
+    assert set(found) - {"INFO"} == {"SUCCESS"}, found
+    assert len(list(tmp_path.rglob("checks.json"))) == 14

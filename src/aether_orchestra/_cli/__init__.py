@@ -5,6 +5,7 @@ import click
 from aether_orchestra._cli.apply import apply
 from aether_orchestra._cli.history import list_command, prune
 from aether_orchestra._cli.init import init, schema
+from aether_orchestra._cli.login import login
 from aether_orchestra._cli.options import Group, command, json_option, say, say_json
 from aether_orchestra._cli.run import resume, run
 from aether_orchestra._cli.show import show
@@ -44,4 +45,5 @@ def agents(root: str, as_json: bool) -> None:
 
 for _command in (run, resume, show, apply, prune, agents, check, trust, init, schema, worker):
     main.add_command(_command)
+main.add_command(login)
 main.add_command(list_command, "list")

@@ -64,7 +64,7 @@ def check(root: StrPath = ".") -> list[Problem]:
 
     Notes tell how imported agents were translated.
     """
-    from aether_orchestra._tools.servers import builtin_problems  # Loads pydantic.
+    from aether_orchestra._tools.servers import server_problems  # Loads pydantic.
 
     try:
         settings = load_project(root)
@@ -72,7 +72,7 @@ def check(root: StrPath = ".") -> list[Problem]:
         return [Problem("error", str(error))]
     problems = list(settings.problems)
     for agent in settings.agents.values():
-        problems += builtin_problems(agent, settings)
+        problems += server_problems(agent, settings)
         problems += settings.imported.get(agent.name, ())
     problems += review_filters(settings)
     problems += (Problem("warning", message) for message in _about_trust(settings))

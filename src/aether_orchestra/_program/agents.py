@@ -89,9 +89,9 @@ class Program:
                 line for line in (agent.error or "").splitlines() if line.startswith(agent.source)
             ]
             if agent.servers:
-                from aether_orchestra._tools.servers import builtin_problems  # Loads pydantic.
+                from aether_orchestra._tools.servers import server_problems  # Loads pydantic.
 
-                faults += (problem.message for problem in builtin_problems(agent, settings))
+                faults += (problem.message for problem in server_problems(agent, settings))
             if faults:
                 raise UsageError("\n".join(faults))
         catalog = evolve(

@@ -84,6 +84,7 @@ class OAuth:
     client_secret: str | None = field(default=None, repr=False)
     client_metadata_url: str | None = None
     callback_port: int | None = None
+    redirect_uri: str | None = None
     scopes: tuple[str, ...] | None = None
 
 

@@ -1,5 +1,6 @@
 """One entry of an MCP file to a server's definition, in our spelling or another host's."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,8 @@ _FIELDS = {
 _COMMON = ("type", "deferTools", "proxy", "enabled", "disabled", *_ONLY, *_EXCEPT)
 # A server's own restrictions, such as --read-only, travel in these.
 _OPTIONS = ("args", "cwd", "headers", *_ENV)
-_OAUTH = ("clientId", "clientSecret", "clientMetadataUrl", "callbackPort", "scopes", "scope")
+_CLIENT = ("clientId", "clientSecret", "clientMetadataUrl", "callbackPort", "redirectUri")
+_REDIRECT_URI = re.compile(r"http://(?:localhost|127\.0\.0\.1|\[::1\]):(\d{1,5})(?:/[\w./~-]*)?")
 
 
 def either(node: Node, key: str, *others: str) -> Node:
@@ -151,7 +153,7 @@ def _http(entry: Node, scope: Scope, common: dict[str, Any]) -> Server:
 def _oauth(node: Node, scope: Scope) -> OAuth:
     if node.value is True:
         return OAuth()
-    check_keys(node, (*_OAUTH, "enabled"))
+    check_keys(node, (*_CLIENT, "scopes", "scope", "enabled"))
     port, scopes = node["callbackPort"], either(node, "scopes", "scope")
     if port.given and port.count() > 65535:
         raise port.expected("a port, up to 65535")
@@ -163,11 +165,20 @@ def _oauth(node: Node, scope: Scope) -> OAuth:
         client_secret=_optional(node["clientSecret"], scope),
         client_metadata_url=_optional(node["clientMetadataUrl"], scope),
         callback_port=port.count() if port.given else None,
+        redirect_uri=_redirect_uri(node["redirectUri"], scope),
         scopes=tuple(word for each in words for word in each.string().split()) or None,
     )
     if oauth.client_secret and not oauth.client_id:
         raise node["clientId"].error('missing; add the id that "clientSecret" belongs to')
     return oauth
+
+
+def _redirect_uri(node: Node, scope: Scope) -> str | None:
+    uri = _optional(node, scope)
+    if uri and not ((found := _REDIRECT_URI.fullmatch(uri)) and int(found[1]) <= 65535):
+        node.warn('ignored, as `login` needs one such as "http://localhost:3118/callback"')
+        return None
+    return uri
 
 
 def _sigv4(node: Node, scope: Scope) -> SigV4 | None:

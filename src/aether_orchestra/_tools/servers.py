@@ -8,6 +8,7 @@ from importlib import import_module
 import trio
 from attrs import evolve, frozen
 
+from aether_orchestra._cloud_auth.aws import aws
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
@@ -15,9 +16,11 @@ from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._settings.definitions import (
     AgentDefinition,
     BuiltinServer,
+    HttpServer,
     Problem,
     Server,
     Settings,
+    SigV4,
     ToolFilter,
     UnusableServer,
 )
@@ -110,9 +113,14 @@ async def open_tools(
         yield evolve(merged, tools=[*merged.tools, *python])
 
 
-def builtin_problems(agent: AgentDefinition, settings: Settings) -> Iterator[Problem]:
-    """What would go wrong in opening the agent's built-in servers."""
+def server_problems(agent: AgentDefinition, settings: Settings) -> Iterator[Problem]:
+    """What would go wrong in opening the agent's servers, as far as starting none shows."""
     for server in agent.servers:
+        if isinstance(server, HttpServer) and isinstance(signed := server.auth, SigV4):
+            try:
+                aws(signed.service, signed.region, signed.profile).require_library()
+            except SetupError as error:
+                yield Problem("warning", f"MCP server {server.name!r}: {error}")
         if not isinstance(server, BuiltinServer):
             continue
         if not _is_builtin(server):

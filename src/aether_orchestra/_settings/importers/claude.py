@@ -180,3 +180,6 @@ def _servers(project: Place, draft: Draft, page: Markdown) -> None:
         else:
             take_servers(draft, item)
     borrow_servers(draft, project, ".mcp.json")
+    for entry in draft.servers.values():  # Their clients were registered with Claude's path.
+        if isinstance(port := entry.get("oauth", {}).get("callbackPort"), int):
+            entry["oauth"].setdefault("redirectUri", f"http://localhost:{port}/callback")

@@ -69,7 +69,7 @@ def _entry(entry: Markdown, name: str, expands: bool) -> dict[str, Any]:
 
 
 def _oauth(entry: Markdown) -> dict[str, Any] | None:
-    keys = ("clientId", "clientSecret", "clientMetadataUrl")
+    keys = ("clientId", "clientSecret", "clientMetadataUrl", "redirectUri")
     found: dict[str, Any] = {key: value for key in keys if (value := entry.text("oauth", key))}
     if scopes := entry.items("oauth", "scopes") or entry.items("scopes"):
         found["scopes"] = scopes

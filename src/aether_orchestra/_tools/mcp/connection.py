@@ -9,6 +9,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 from mcp import Client, InputRequiredRoundsExceededError, types
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
@@ -17,7 +18,7 @@ from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.events import Notice
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
-from aether_orchestra._settings.definitions import HttpServer, StdioServer
+from aether_orchestra._settings.definitions import HttpServer, SigV4, StdioServer
 from aether_orchestra._tools.mcp import resources
 from aether_orchestra._tools.mcp.calls import (
     MAX_QUESTIONS,
@@ -26,9 +27,11 @@ from aether_orchestra._tools.mcp.calls import (
     PendingCalls,
 )
 from aether_orchestra._tools.mcp.convert import tool_result, well_formed_json
-from aether_orchestra._tools.mcp.errors import ServerError, SessionLostError
+from aether_orchestra._tools.mcp.errors import ServerError, SessionLostError, SignInError
 from aether_orchestra._tools.mcp.http import HttpTransport
 from aether_orchestra._tools.mcp.listing import Listing
+from aether_orchestra._tools.mcp.oauth import Account, uses_oauth
+from aether_orchestra._tools.mcp.sigv4 import SigV4Auth
 from aether_orchestra._tools.mcp.stdio import StdioTransport
 from aether_orchestra._tools.mcp.transport import Transport
 from aether_orchestra._tools.toolset import ToolEnvironment
@@ -56,13 +59,21 @@ async def hold_connection(
         await McpConnection(server.name, transport, mode, environment.secrets).hold(ready)
 
     if isinstance(server, HttpServer):
-        await hold(HttpTransport(server), "auto")
+        await hold(HttpTransport(server, _auth(server, environment)), "auto")
         return
     try:
         await hold(StdioTransport(server, directory, environment), "auto")
     except _HandshakeCutError:
         # Some older servers exit if their first request is not `initialize`.
         await hold(StdioTransport(server, directory, environment), "legacy")
+
+
+def _auth(server: HttpServer, environment: ToolEnvironment) -> Account | SigV4Auth | None:
+    if isinstance(server.auth, SigV4):
+        return SigV4Auth(server.auth, environment)
+    if uses_oauth(server):
+        return Account(server, environment.settings.root, environment.environ, environment.secrets)
+    return None
 
 
 class _HandshakeCutError(ServerError):
@@ -119,6 +130,8 @@ class McpConnection:
                     nursery.cancel_scope.cancel()
         except Exception as error:
             cause = lone(error)
+            if isinstance(cause, AuthorizationRequiredError):
+                raise SignInError(self._explain(cause)) from error
             cut = not agreed and isinstance(cause, ConnectionClosedError)
             raise (_HandshakeCutError if cut else ServerError)(self._explain(cause)) from error
         finally:

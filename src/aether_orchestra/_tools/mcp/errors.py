@@ -7,3 +7,7 @@ class ServerError(Exception):
 
 class SessionLostError(ServerError):
     """The server turned a call away unread, because it no longer knows our session."""
+
+
+class SignInError(ServerError):
+    """The server wants the user to sign in, which they may do at any moment."""

@@ -5,30 +5,27 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 import httpx2
+from mcp.client.oauth import OAuthError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from aether_orchestra._settings.definitions import HttpServer
 from aether_orchestra._tools.mcp.errors import ServerError
+from aether_orchestra._tools.mcp.oauth import Account
+from aether_orchestra._tools.mcp.sigv4 import SigV4Auth
 from aether_orchestra._tools.mcp.transport import MAX_MESSAGE_BYTES, Transport
 from aether_orchestra._util.hosts import is_local
 
 _CONNECT_SECONDS = 15
 _GOODBYE_SECONDS = 0.5
-_USE_A_TOKEN = 'put a token in its "headers", as "Authorization"'
-_UNSUPPORTED = {
-    "oauth": f"needs OAuth, which is not supported: {_USE_A_TOKEN}",
-    "sigv4": "needs AWS SigV4 signing, which is not supported: use a signing proxy",
-}
 # What the SDK reports in place of an HTTP status.
 _STAND_INS = ("Server returned an error response", "Not Found")
 
 
 class HttpTransport(Transport):
-    def __init__(self, server: HttpServer) -> None:
+    def __init__(self, server: HttpServer, auth: Account | SigV4Auth | None) -> None:
         super().__init__()
-        if server.auth is not None:
-            raise ServerError(_UNSUPPORTED[type(server.auth).__name__.lower()])
+        self._auth = auth
         self._url = server.url
         self._host = _host_of(server.url)
         self._headers = {name: value.strip() for name, value in server.headers}
@@ -46,6 +43,7 @@ class HttpTransport(Transport):
                 # A client with a transport of its own ignores the proxy variables.
                 transport=httpx2.AsyncHTTPTransport(limits=limits) if local else None,
                 headers=self._headers,
+                auth=self._auth.auth if isinstance(self._auth, Account) else self._auth,
                 # Each request has its caller's bound, and `max_concurrency` bounds their number.
                 timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
                 limits=limits,
@@ -61,6 +59,10 @@ class HttpTransport(Transport):
             yield streams
 
     def explain(self, error: BaseException) -> str | None:
+        if isinstance(error, OAuthError):
+            if isinstance(self._auth, Account):
+                return self._auth.explain(error)
+            return f"needs signed requests: {error}"
         if isinstance(error, ConnectionClosedError):
             cause = error.__cause__ or error
             unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
@@ -70,15 +72,22 @@ class HttpTransport(Transport):
             return None
         status = self._refusal.status_code
         said = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)} at {self._host}"
-        if status in (401, 403) and "authorization" in self._refusal.request.headers:
-            return f'{said}: check its "Authorization" header'
         if status in (401, 403):
-            aws = "x-amzn-errortype" in self._refusal.headers
-            schemes = "OAuth and AWS SigV4 are" if aws else "OAuth is"
-            return f"{said}: {_USE_A_TOKEN} ({schemes} not supported)"
+            return f"{said}: {self._advice(self._refusal)}"
         if status in (404, 405):
             return f'{said}: check that its "url" is a Streamable HTTP endpoint, often /mcp'
         return said
+
+    def _advice(self, refusal: httpx2.Response) -> str:
+        if isinstance(self._auth, SigV4Auth):
+            return 'check its "sigv4" service and region, and what your AWS identity may do'
+        if self._auth is None:
+            return 'check its "Authorization" header'
+        if "authorization" in refusal.request.headers:
+            return "the account that is signed in may not do this"
+        if "x-amzn-errortype" in refusal.headers:
+            return 'add "sigv4": {"service": "...", "region": "..."} to its entry'
+        return 'sign in with `aether-orchestra login`, or put a token in its "headers"'
 
     async def _note(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" and response.is_error:

@@ -19,7 +19,7 @@ from aether_orchestra._core.errors import SetupError, ToolError
 from aether_orchestra._core.events import Notice
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
 from aether_orchestra._settings.definitions import HttpServer, StdioServer
-from aether_orchestra._tools.mcp.errors import ServerError, SessionLostError
+from aether_orchestra._tools.mcp.errors import ServerError, SessionLostError, SignInError
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 from aether_orchestra._util.groups import lone, unwrapped
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from aether_orchestra._tools.mcp.connection import McpConnection
 
 RETRY_SECONDS = 60  # for which a failed start answers for everyone who needs that server
+SIGN_IN_RETRY_SECONDS = 1
 MAX_STARTS = 5
 STARTS_WINDOW_SECONDS = 300
 
@@ -124,6 +125,7 @@ class _SharedServer:
             start.connection = connection
             start.settled.set()
 
+        pause = RETRY_SECONDS
         try:
             # `mcp` takes over a second to import, for which no other child should stand still.
             await trio.to_thread.run_sync(
@@ -135,8 +137,11 @@ class _SharedServer:
         except Exception as error:  # whatever a server provokes, the orchestra goes on
             cause = lone(error)
             start.failure = str(cause) if isinstance(cause, ServerError) else f"failed: {cause!r}"
+            if isinstance(cause, SignInError):  # the next job after `login` must get the tools
+                pause = SIGN_IN_RETRY_SECONDS
+                self._started_at.pop()
         finally:
-            start.retry_at = trio.current_time() + RETRY_SECONDS
+            start.retry_at = trio.current_time() + pause
             start.settled.set()
 
 
