@@ -27,7 +27,7 @@ def edit(path, *pairs, **more):
 @pytest.mark.parametrize("saved", ["día\n二\n", "\ufeffdía\r\n二\r\n", "día\n二"])
 def test_a_file_reads_the_same_however_it_was_saved(project, use, saved):
     project.write("my notes.txt", saved)
-    assert use(read("my notes.txt")) == ["    1\tdía\n    2\t二"]
+    assert use(read("my notes.txt")) == ["1\tdía\n2\t二"]
 
 
 def test_pages_cover_a_long_file_exactly_once(project, model):
@@ -54,9 +54,9 @@ def test_offset_and_limit_pick_lines(project, use):
     middle, past, zero, empty = use(
         read("a", offset=2, limit=1), read("a", offset=4), read("a", offset=0), read("empty")
     )
-    assert middle == "    2\t2\n[Lines 2-2 of 3. For more, use offset=3.]"
+    assert middle == "2\t2\n[Lines 2-2 of 3. For more, use offset=3.]"
     assert "the file has 3 lines" in past
-    assert zero.startswith("    1\t1")
+    assert zero.startswith("1\t1")
     assert empty == "[The file is empty.]"
 
 
@@ -77,7 +77,7 @@ def test_what_is_not_ordinary_text_gets_a_clear_answer(project, use):
         "n" * 300: "too long",
         "binary": "is binary",
         "latin": "not UTF-8",
-        "wide": "é [cut, of 6000002 bytes; go on with offset=1, column=2000]\n    2\tnext",
+        "wide": "é [cut, of 6000002 bytes; go on with offset=1, column=2000]\n2\tnext",
         "huge": "Only the first 256 MB",
     }
     for result, part in zip(use(*map(read, expected)), expected.values(), strict=True):

@@ -43,7 +43,7 @@ def test_near_forms_of_reads_are_taken_and_two_meanings_are_not(project, use):
         ("grep", {"query": "two", "-i": True, "-A": 1, "path": "*.txt"}),
         ("read_file", {"filePath": "a.txt", "path": "b.txt"}),
     )
-    assert lines.startswith("    2\tTwo\n[")
+    assert lines.startswith("2\tTwo\n[")
     assert found == "a.txt:2:Two\na.txt-3-three"
     assert "path (beside filePath): is not an argument" in both
 
@@ -95,7 +95,7 @@ def test_a_failed_edit_says_what_it_can(project, use):
     edits = [("edit_file", {"path": "a", "old": old, "new": new}) for old, new in pairs]
     _, made, near, far = use(("read_file", {"path": "a"}), *edits)
     assert "newString is at line 1" in made
-    assert "The nearest text is:\n    1\tlimit = compute(10)\n" in near
+    assert "The nearest text is:\n1\tlimit = compute(10)\n" in near
     assert "Read the file again" in far
     same = ("edit_file", {"path": "a", "old": "10", "new": "10"})
     assert "change nothing" in use(("read_file", {"path": "a"}), same)[1]

@@ -26,7 +26,7 @@ def edit(old, new, **more):
 @pytest.mark.parametrize(
     ("content", "page", "way_on"),
     [
-        (b"row\n" * 9000, {}, "read on from offset=3201."),
+        (b"row\n" * 9000, {}, "read on from offset=3679."),
         (b"1\n2\n3\n", {"offset": 2}, "read on from offset=1."),
         (b"1\n" + b"x" * 3000 + b"\n", {}, "read on from offset=2, column=2001."),
         (b"caf\xe9\n", {}, "not in UTF-8"),

@@ -175,7 +175,7 @@ def test_matches_in_a_long_line_are_shown_with_their_columns(project, use):
     assert first.startswith(f"one.json:2:[from column 17881] {'é' * 60}rare=1é")
     assert first.endswith("é […]")
     assert second.endswith("érare=2 end")
-    assert read.startswith("    2\trare=2 end")
+    assert read.startswith("2\trare=2 end")
 
 
 def test_all_of_a_named_ignored_folder_is_searched(project, use):

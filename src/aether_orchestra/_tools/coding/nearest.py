@@ -67,7 +67,7 @@ def nearest_text(text: str, old: str) -> str | None:
         return f"The nearest text is at line {start + 1}; the line breaks around it differ."
     first = start + max(at - _LINES_SHOWN // 2, 0)
     shown = enumerate(lines[first : start + len(wanted) + 1][:_LINES_SHOWN], first + 1)
-    page = "\n".join(f"{number:5}\t{each[:_MAX_LINE_CHARS]}" for number, each in shown)
+    page = "\n".join(f"{number}\t{each[:_MAX_LINE_CHARS]}" for number, each in shown)
     if opens and part[:1].strip():
         line = line[_alignment(line, part) :]
     how = difference(line, part, "oldString")

@@ -67,7 +67,7 @@ def _next_line(
         return None
     if raw.endswith(b"\n") and column == 1:
         text = raw[:-1].removesuffix(b"\r").decode(errors="replace")
-        return f"{number:5}\t{text}", (start, start + len(raw))
+        return f"{number}\t{text}", (start, start + len(raw))
     if not raw.endswith(b"\n"):
         _pass_lines(file, 1)
     if column > (size := file.tell() - start):
@@ -75,7 +75,7 @@ def _next_line(
     text, rest = part_of_line(file, start + column - 1, most, secrets)
     if rest is not None:
         text += f" [cut, of {size} bytes; go on with offset={number}, column={rest - start + 1}]"
-    return f"{number:5}\t{text}", (start + column - 1, rest or file.tell())
+    return f"{number}\t{text}", (start + column - 1, rest or file.tell())
 
 
 def read_page(
