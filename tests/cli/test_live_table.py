@@ -36,6 +36,19 @@ def colours(window):
     return {cell.fg for line in window.screen.buffer.values() for cell in line.values()}
 
 
+def test_the_table_and_the_result_show_the_share_of_input_that_was_cached(project, model):
+    replies = {"warm": report("x").using(1000, 5, cached=999), "cold": report("x").using(1000, 5)}
+    model.script = lambda seen: replies.get(seen.prompt.split()[0], hang())
+    with run(project, "warm", "cold", "slow") as window:
+        text = window.until(lambda text: "2 done" in text)
+        head, warm, cold, _, total = text.splitlines()[-5:]
+        assert [line.split()[-3] for line in (head, warm, cold)] == ["cached", "99%", "0%"]
+        assert "2.0k tokens · 49% of input cached" in total
+        window.type("\x03")
+        window.finish()
+    assert "2,000 tokens in (49% cached), 10 out" in " ".join(window.all_text.split())
+
+
 def test_the_table_follows_a_tree_and_two_ctrl_cs_lose_and_leak_nothing(project, model):
     project.configure(mcps=[NESTING])
     price = {"inputUsdPerMtok": 2, "outputUsdPerMtok": 10}

@@ -59,7 +59,8 @@ class Seen:
     def turn(self):
         """How many turns the model has already taken."""
         if self.api == "responses":
-            given = (m.get("role") in ("user", "developer") or "output" in m for m in self.history)
+            roles = "user", "developer", "system"
+            given = (m.get("role") in roles or "output" in m for m in self.history)
             return sum(not is_given for is_given, _ in groupby(given))
         return len(self._contents("assistant"))
 
@@ -88,6 +89,7 @@ class Reply:
     tool_calls: tuple[tuple[str, str], ...] = ()
     stop: str | None = None
     usage: tuple[int, int] = (10, 5)
+    cache: tuple[int, int] = (0, 0)
     status: int = 200
     headers: dict = field(factory=dict)
     chunks: tuple[bytes, ...] | None = None
@@ -120,9 +122,9 @@ class Reply:
         """Stream the content, then say nothing more."""
         return evolve(self, ending="stall")
 
-    def using(self, input, output):
-        """State these token counts; the default is 10 and 5."""
-        return evolve(self, usage=(input, output))
+    def using(self, input, output, cached=0, written=0):
+        """State these token counts; the default is 10 and 5. The last two are parts of `input`."""
+        return evolve(self, usage=(input, output), cache=(cached, written))
 
     def saying(self, text):
         """Put text before the calls."""
@@ -194,6 +196,12 @@ def _pieces(text, count=3):
     return [piece for i in range(count) if (piece := text[cuts[i] : cuts[i + 1]])]
 
 
+def _openai_usage(reply, input, output):
+    cache = dict(zip(("cached_tokens", "cache_write_tokens"), reply.cache, strict=True))
+    usage = dict(zip((input, output), reply.usage, strict=True))
+    return usage | ({f"{input}_details": cache} if any(reply.cache) else {})
+
+
 def _chat(reply, seen):
     def chunk(delta, finish=None):
         return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
@@ -206,7 +214,7 @@ def _chat(reply, seen):
         parts += [{"function": {"arguments": piece}} for piece in _pieces(arguments)]
         content += [chunk({"tool_calls": [{"index": index} | part]}) for part in parts]
     stop = reply.stop or ("tool_calls" if reply.tool_calls else "stop")
-    usage = dict(zip(("prompt_tokens", "completion_tokens"), reply.usage, strict=True))
+    usage = _openai_usage(reply, "prompt_tokens", "completion_tokens")
     closing = sse(chunk({}, stop), {"choices": [], "usage": usage})
     return sse(*content), [*closing, b"data: [DONE]\n\n"]
 
@@ -219,8 +227,10 @@ def _messages(reply, seen):
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
 
-    usage = {"input_tokens": reply.usage[0], "output_tokens": 1}
-    content = [{"type": "message_start", "message": {"role": "assistant", "usage": usage}}]
+    usage = {"input_tokens": reply.usage[0] - sum(reply.cache), "output_tokens": 1}
+    usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"] = reply.cache
+    message = {"id": f"msg_{seen.turn}", "role": "assistant", "content": [], "usage": usage}
+    content = [{"type": "message_start", "message": message}]
     if reply.text:
         content += block(0, {"type": "text", "text": ""}, "text_delta", "text", reply.text)
     for index, (name, arguments) in enumerate(reply.tool_calls, bool(reply.text)):
@@ -252,7 +262,7 @@ def _responses(reply, seen):
         ids = {"id": f"fc_{seen.turn}_{index}", "call_id": f"call_{seen.turn}_{index}"}
         item = {"type": "function_call", "name": name, "arguments": arguments} | ids
         stream(item, {"arguments": ""}, "function_call_arguments", arguments)
-    usage = dict(zip(("input_tokens", "output_tokens"), reply.usage, strict=True))
+    usage = _openai_usage(reply, "input_tokens", "output_tokens")
     end = {"status": "completed", "output": output, "usage": usage}
     if reply.stop:
         reason = "max_output_tokens" if reply.stop == "length" else reply.stop

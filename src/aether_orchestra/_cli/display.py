@@ -8,6 +8,7 @@ from datetime import datetime
 from textwrap import indent
 from typing import Literal, TypeAlias
 
+from aether_orchestra._cli.figures import cached
 from aether_orchestra._cli.options import is_screen, say
 from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.events import Event, Notice, TextDelta, ToolEnded, TurnStarted
@@ -172,7 +173,9 @@ def _changes(changes: Json, child_id: str) -> Iterator[str]:
 def _usage(usage: Json) -> str:
     parts = [f"{usage['turns']} turns"]
     if usage["inputTokens"] is not None:
-        parts.append(f"{usage['inputTokens']:,} tokens in, {usage['outputTokens']:,} out")
+        share = cached(usage["inputTokens"], usage["cachedTokens"])
+        note = f" ({share} cached)" if usage["cachedTokens"] else ""
+        parts.append(f"{usage['inputTokens']:,} tokens in{note}, {usage['outputTokens']:,} out")
     if usage["costUsd"]:
         parts.append(f"${usage['costUsd']:.4f}")
     return ", ".join([*parts, f"{usage['seconds']:.1f} s"])

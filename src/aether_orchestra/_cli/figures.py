@@ -13,6 +13,13 @@ def tokens(usage: Usage) -> str:
     return str(count)
 
 
+def cached(input_tokens: int | None, cached_tokens: int | None) -> str:
+    """The share of the input that was read from the provider's cache."""
+    if input_tokens is None or cached_tokens is None:
+        return "?"
+    return f"{100 * cached_tokens // (input_tokens or 1)}%"
+
+
 def cost(usage: Usage) -> str:
     if (dollars := usage.cost_usd) is None:
         return "?"

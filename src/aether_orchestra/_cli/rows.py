@@ -101,10 +101,12 @@ def _total(batch: BatchState) -> Usage:
         return None if None in values else sum(filter(None, values))
 
     tokens_in = add([usage.input_tokens for usage in usages])
+    tokens_cached = add([usage.cached_tokens for usage in usages])
     tokens_out = add([usage.output_tokens for usage in usages])
     return Usage(
         turns=sum(usage.turns for usage in usages),
         input_tokens=None if tokens_in is None else int(tokens_in),
+        cached_tokens=None if tokens_cached is None else int(tokens_cached),
         output_tokens=None if tokens_out is None else int(tokens_out),
         cost_usd=add([usage.cost_usd for usage in usages]),
     )

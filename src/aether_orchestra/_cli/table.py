@@ -5,13 +5,13 @@ from collections import Counter
 from rich.cells import cell_len
 from rich.text import Text
 
-from aether_orchestra._cli.figures import cost, duration, tokens
+from aether_orchestra._cli.figures import cached, cost, duration, tokens
 from aether_orchestra._cli.rows import STATES, Row, view_of
 from aether_orchestra._core.batch_state import BatchState
 
 _COLOURS = dict(zip(STATES, ("cyan", "dim", "green", "red", "yellow"), strict=True))
-_FIGURES = {"turns": 5, "tokens": 6, "cost": 7, "time": 6}
-_FIRST_TO_GO = ("turns", "tokens", "cost", "time")
+_FIGURES = {"turns": 5, "tokens": 6, "cached": 6, "cost": 7, "time": 6}
+_FIRST_TO_GO = ("cached", "turns", "tokens", "cost", "time")
 _LEAST_FOR_DOING = 20
 _WIDEST = 160
 _GAP = "  "
@@ -21,11 +21,14 @@ def frame(batch: BatchState, seconds: float, width: int, height: int) -> list[Te
     """At most `height` lines, none wider than `width`."""
     width = min(width, _WIDEST)
     view = view_of(batch, height - 2)
+    usage = view.usage
     lines = _table(view.rows, width) if view.rows else []
     if view.hidden and view.rows:
         more = f"… and {view.hidden.total():,} more: "
         lines.append(Text(more + _counts(view.hidden).plain, "dim"))
-    total = [f"{tokens(view.usage)} tokens", cost(view.usage), duration(seconds)]
+    total = [f"{tokens(usage)} tokens", cost(usage), duration(seconds)]
+    if usage.cached_tokens:
+        total.insert(1, f"{cached(usage.input_tokens, usage.cached_tokens)} of input cached")
     known = [figure for figure in total if not figure.startswith("?")]
     lines.append(_counts(view.counts).append(" · ".join(["", *known])))
     for line in lines:
@@ -42,6 +45,8 @@ def _table(rows: list[Row], width: int) -> list[Text]:
     for_name = min(max(map(cell_len, ["task", *names])), max(width // 3, 10))
     for_state = max(len(label) for label in ("running", *(row.label for row in rows)))
     figures = dict(_FIGURES)
+    if not any(row.usage.cached_tokens for row in rows):
+        del figures["cached"]
 
     def spare() -> int:
         taken = (for_name, for_state, *figures.values())
@@ -49,7 +54,7 @@ def _table(rows: list[Row], width: int) -> list[Text]:
 
     for heading in _FIRST_TO_GO:
         if spare() < _LEAST_FOR_DOING:
-            del figures[heading]
+            figures.pop(heading, None)
     for_doing = spare()
 
     def line(name: str, state: Text, doing: Text, values: dict[str, str]) -> Text:
@@ -66,6 +71,7 @@ def _table(rows: list[Row], width: int) -> list[Text]:
         values = {
             "turns": str(row.usage.turns),
             "tokens": tokens(row.usage),
+            "cached": cached(row.usage.input_tokens, row.usage.cached_tokens),
             "cost": cost(row.usage),
             "time": duration(row.seconds),
         }
