@@ -45,11 +45,13 @@ def model_facts(name: str, catalog: Catalog) -> ModelFacts:
     # A model that runs here may be named after one that it has only learnt from.
     family = Family() if known.price is FREE else family_of(model_id)
     discounted = price is not None and price.tiers[0].cached < price.tiers[0].input
+    # A deployment on Azure may have any name.
+    caches = discounted or family.maker or provider == "azure-foundry"
     return ModelFacts(
         price=price,
         context_window=options.context_window or known.context_window,
         max_output_tokens=family.max_output_tokens,
-        least_cached_tokens=family.least_cached_tokens if discounted or family.maker else None,
+        least_cached_tokens=family.least_cached_tokens if caches else None,
     )
 
 

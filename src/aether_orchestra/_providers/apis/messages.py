@@ -261,6 +261,7 @@ class MessagesTurn(StreamedTurn):
         return unsigned and self._stop == "max_tokens"
 
 
+# Not the latest version, which Bedrock lacks for models before Claude 4.7.
 MESSAGES = Api(
     path="/messages",
     headers=lambda key: {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {}),
