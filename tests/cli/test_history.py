@@ -6,26 +6,11 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from click.testing import CliRunner
 
 from aether_orchestra import Job, run_sync
-from aether_orchestra._cli import main
 from support.model_server import call, hang, report, turns
 from support.project import CLI
 from support.waiting import block_until
-
-
-@pytest.fixture
-def cli(project):
-    """In this process, which is quicker."""
-
-    def invoke(command, *arguments, code=0):
-        arguments = [command, "--dir", str(project.root), *arguments]
-        done = CliRunner().invoke(main, arguments, catch_exceptions=False, color=True)
-        assert done.exit_code == code, done.output
-        return done
-
-    return invoke
 
 
 @contextmanager

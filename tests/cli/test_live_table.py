@@ -65,7 +65,7 @@ def test_the_table_follows_a_tree_and_two_ctrl_cs_lose_and_leak_nothing(project,
         pids = wait_for_pids(project.root / "pids")
         text = window.until(lambda text: "bash: trap" in text and "1 done, 1 failed" in text)
         head, quick, parent, nested, bad, total = text.splitlines()[2:]
-        assert head.split() == ["task", "state", "doing", "turns", "tokens", "cost", "time"]
+        assert head.split() == ["task", "state", "doing", "turns", "tokens", "cost", "time", "id"]
         assert re.match(r"0 worker +done +\[red\]x\[/\] :smile: .* 1 +1.1k +\$0.0030 +\d+s", quick)
         assert re.match(r"1 worker +running +spawn_subagent +2 +30 ", parent)
         assert re.match(r"  └ 0 worker +running +bash: trap .* 1 +15 ", nested)

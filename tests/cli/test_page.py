@@ -17,8 +17,8 @@ from support.waiting import until
 from support.window import open_window
 
 MARKUP = '"></div></details></style><script>a()</script><img src=x onerror=a()><!-- &amp; 探す'
-TAGS = """html head meta title style body header main section h1 h2 h3 p div span b i label input blockquote
-details summary svg rect text time"""
+TAGS = """html head meta title style body header main section h1 h2 h3 p div span b i label input
+blockquote bdi details summary svg rect text time"""
 ATTRIBUTES = """lang charset http-equiv content name class id type open aria-hidden x y width
 height"""
 

@@ -3,11 +3,12 @@
 import click
 
 from aether_orchestra._cli.apply import apply
+from aether_orchestra._cli.control import cancel, message, watch
 from aether_orchestra._cli.history import list_command, prune
 from aether_orchestra._cli.init import init, schema
 from aether_orchestra._cli.login import login
 from aether_orchestra._cli.options import Group, command, json_option, say, say_json
-from aether_orchestra._cli.run import resume, run
+from aether_orchestra._cli.run import resume, retry, run
 from aether_orchestra._cli.show import show
 from aether_orchestra._cli.trust import check, trust
 from aether_orchestra._cli.worker import worker
@@ -19,6 +20,8 @@ from aether_orchestra._util.text import one_line
 @click.version_option(package_name="aether-orchestra")
 def main() -> None:
     """Run batches of the sub-agents that .aether/settings.json defines.
+
+    An ID is a batch's, a child's, the start of either, or `last`: this project's newest batch.
 
     Exit codes: 0 all succeeded, 1 some child did not, 2 bad usage or configuration,
     130 interrupted.
@@ -45,5 +48,6 @@ def agents(root: str, as_json: bool) -> None:
 
 for _command in (run, resume, show, apply, prune, agents, check, trust, init, schema, worker):
     main.add_command(_command)
-main.add_command(login)
+for _command in (watch, cancel, message, retry, login):
+    main.add_command(_command)
 main.add_command(list_command, "list")

@@ -1,21 +1,20 @@
-"""Showing people a batch: progress on stderr, reports on stdout."""
+"""What there is to say to people of one child."""
 
 import json
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from textwrap import indent
 from typing import Literal, TypeAlias
 
 from aether_orchestra._cli.figures import cached
-from aether_orchestra._cli.options import is_screen, say
-from aether_orchestra._core.batch_state import BatchState
-from aether_orchestra._core.events import Event, Notice, TextDelta, ToolEnded, TurnStarted
+from aether_orchestra._cli.options import invocation, is_screen
+from aether_orchestra._cli.rows import WAITING
+from aether_orchestra._core.graph import title
 from aether_orchestra._core.messages import Json
 from aether_orchestra._util.text import one_line, printable
 
-_BAR_WIDTH = 20
 _MOST_LISTED = 5
 
 MARGIN = "| "
@@ -25,46 +24,23 @@ MARGIN = "| "
 Tone: TypeAlias = Literal["said", "seen", "good", "warning", "bad"]
 
 
-async def show_progress(batch: BatchState, show: Callable[[str], None]) -> None:
-    last_bar = ""
-    async with batch.watch() as events:
-        async for event in events:
-            if isinstance(event, Notice) and event.fraction is not None:
-                # Every waiting child reports the same download; draw each step of it once.
-                filled = int(event.fraction * _BAR_WIDTH)
-                bar = f"[{'#' * filled:<{_BAR_WIDTH}}] {one_line(event.message)}"
-                if bar != last_bar:
-                    show(last_bar := bar)
-            elif _worth_a_line(event):
-                show(str(event))
+def name_of(item: Json) -> str:
+    """What people call one item of a batch result, as in `move[src/api.py]`."""
+    task_id = item["taskId"].rpartition("/")[0] if "item" in item else item["taskId"]
+    return one_line(title(item.get("name"), item.get("item"), task_id), 400)
 
 
-def _worth_a_line(event: Event) -> bool:
-    if isinstance(event, ToolEnded):
-        return event.is_error
-    return not isinstance(event, TextDelta | TurnStarted)
-
-
-def show_result(result: Json) -> None:
-    for warning in result.get("warnings", ()):
-        say(f"warning: {warning}", err=True)
-    if is_screen(sys.stdout):
-        from aether_orchestra._cli.styled import show_children  # rich is slow to import
-
-        show_children(result["results"])
-    else:
-        for item in result["results"]:
-            say(child_text(item))
-    say(total_line(result))
-
-
-def child_text(item: Json, *, details: bool = False, indented: int = 0) -> str:
-    """One item of a batch result. `details` adds its id, model and usage."""
-    lines = [facts(item)] * details + [
-        quoted(text, indented + 2) if tone == "said" else text for tone, text in paragraphs(item)
+def child_text(item: Json, *details: str, indented: int = 0) -> str:
+    """One item of a batch result, with `details` as its first lines."""
+    lines = [
+        *details,
+        *(
+            quoted(text, indented + 2) if tone == "said" else text
+            for tone, text in paragraphs(item)
+        ),
     ]
-    body = indent("\n".join(lines), "  ")
-    return f"{item['taskId']} {one_line(item['agentName'])}: {ending(item)}\n{body}\n"
+    head = f"{name_of(item)} {one_line(item['agentName'])}: {ending(item)}"
+    return "\n".join([head, *(indent(line, "  ") for line in lines), ""])
 
 
 def quoted(text: str, indented: int) -> str:
@@ -80,21 +56,16 @@ def quoted(text: str, indented: int) -> str:
 
 def ending(item: Json) -> str:
     word: str = item["status"] if item["reason"] in ("done", "cancelled", None) else item["reason"]
-    if "activity" in item:
+    if item.get("activity", "").startswith(WAITING):
+        word = item["activity"]
+    elif "activity" in item and "items" not in item:
         word += f" ({item['activity']}; idle {item['idleSeconds']:.0f} s)"
     return word
 
 
 def facts(item: Json) -> str:
-    known = filter(None, (f"child {item['childId']}", item["model"], _usage(item["usage"])))
+    known = filter(None, (f"child {item['childId']}", item["model"], usage_text(item["usage"])))
     return ", ".join(known)
-
-
-def total_line(result: Json) -> str:
-    items = result["results"]
-    running = sum(item["status"] == "running" for item in items)
-    rest = f", {running} running" if running else ""
-    return f"{result['successCount']} of {len(items)} succeeded{rest}; {_usage(result['usage'])}"
 
 
 def local_time(moment: datetime) -> str:
@@ -103,6 +74,9 @@ def local_time(moment: datetime) -> str:
 
 def paragraphs(item: Json) -> Iterator[tuple[Tone, str]]:
     """What there is to say of one item of a batch result."""
+    if "items" in item and (item["items"] or not item["error"]):
+        yield from _about_items(item)
+        return
     if item["error"]:
         yield from _own("bad" if item["status"] == "error" else "warning", item["error"])
     yield from (("said", text) for text in _account(item))
@@ -120,6 +94,17 @@ def paragraphs(item: Json) -> Iterator[tuple[Tone, str]]:
         yield from (("seen", text) for text in _changes(changes, item["childId"]))
     for warning in item.get("warnings", ()):
         yield from _own("warning", f"warning: {warning}")
+
+
+def _about_items(task: Json) -> Iterator[tuple[Tone, str]]:
+    statuses = [item["status"] for item in task["items"]]
+    successes = statuses.count("success")
+    if task["error"] and successes == len(statuses):
+        yield from _own("bad", task["error"])
+    if statuses:
+        yield "seen", f"{successes:,} of {len(statuses):,} items succeeded"
+    elif task["status"] == "success":
+        yield "warning", "There were no items to run."
 
 
 def _own(tone: Tone, text: str) -> Iterator[tuple[Tone, str]]:
@@ -167,10 +152,10 @@ def _changes(changes: Json, child_id: str) -> Iterator[str]:
     yield f"in its worktree ({counts}): {one_line(', '.join(changes['files']), 400)}"
     if changes["conflictsWith"]:
         yield f"conflicts with: {', '.join(changes['conflictsWith'])}"
-    yield f"to merge: aether-orchestra apply {child_id}"
+    yield f"to merge: {invocation('apply', child_id)}"
 
 
-def _usage(usage: Json) -> str:
+def usage_text(usage: Json) -> str:
     parts = [f"{usage['turns']} turns"]
     if usage["inputTokens"] is not None:
         share = cached(usage["inputTokens"], usage["cachedTokens"])

@@ -20,8 +20,8 @@ def cached(input_tokens: int | None, cached_tokens: int | None) -> str:
     return f"{100 * cached_tokens // (input_tokens or 1)}%"
 
 
-def cost(usage: Usage) -> str:
-    if (dollars := usage.cost_usd) is None:
+def cost(dollars: float | None) -> str:
+    if dollars is None:
         return "?"
     return f"${dollars:.{0 if not 0 < dollars < 999 else 4 if dollars < 1 else 2}f}"
 

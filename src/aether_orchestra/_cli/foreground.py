@@ -1,25 +1,40 @@
 """Running a batch in the foreground, as `run` and `resume` do."""
 
 import signal
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 import trio
 
-from aether_orchestra._cli.display import show_progress, show_result
-from aether_orchestra._cli.options import INTERRUPTED, is_screen, say, say_json
+from aether_orchestra._cli.options import INTERRUPTED, say
+from aether_orchestra._cli.progress import show_progress
+from aether_orchestra._cli.summary import show_result
 from aether_orchestra._cli.terminal import Terminal
 from aether_orchestra._cli.trust import ask_for_trust
 from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.errors import JournalError
+from aether_orchestra._core.questions import OnQuestion
 from aether_orchestra._delegation.result import batch_result
 from aether_orchestra._orchestra.runtime import Runtime, open_runtime
 from aether_orchestra._program.agents import Program
 
 
+@asynccontextmanager
+async def open_for_command(
+    root: str, model: str | None, on_question: OnQuestion | None = None
+) -> AsyncIterator[Runtime]:
+    program = Program(model=model)
+    async with open_runtime(root, program, on_question=on_question, journal=True) as runtime:
+        for problem in runtime.reloader.problems:
+            say(str(problem), err=True)
+        yield runtime
+
+
 async def run_in_foreground(
-    begin: Callable[[Runtime], Awaitable[BatchState]], root: str, model: str | None, as_json: bool
+    begin: Callable[[Runtime], Awaitable[BatchState | None]],
+    root: str,
+    model: str | None,
+    as_json: bool,
 ) -> int:
     """Show the progress and the result of the batch that `begin` gives. Returns the exit code."""
     await ask_for_trust(root)
@@ -35,25 +50,19 @@ async def run_in_foreground(
         signals = stack.enter_context(
             trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup)
         )
-        async with open_runtime(
-            root, Program(model=model), on_question=terminal.ask, journal=True
-        ) as runtime:
-            for problem in runtime.reloader.problems:
-                say(str(problem), err=True)
-            batch = await begin(runtime)
+        async with open_for_command(root, model, terminal.ask) as runtime:
+            if (batch := await begin(runtime)) is None:
+                return 0
             if signalled := await _follow(batch, signals, terminal):
                 # Only the journal tells an interrupted child from a cancelled one.
                 with suppress(JournalError):
                     batch = batch if batch.cancelled else await runtime.batches.find(batch.id)
             result = batch_result(batch.handle)
-    try:
-        (say_json if as_json else show_result)(result)
-        if any(item["reason"] == "interrupted" for item in result["results"]):
-            say(f"To go on: aether-orchestra resume {batch.id}", err=True)
-    except OSError:
-        if not signalled:  # after a hangup there may be no terminal to write to
-            raise
-    return INTERRUPTED if signalled else int(result["errorCount"] > 0)
+    if not signalled:
+        return show_result(result, as_json)
+    with suppress(OSError):  # after a hangup there may be no terminal to write to
+        show_result(result, as_json)
+    return INTERRUPTED
 
 
 async def _follow(batch: BatchState, signals: AsyncIterator[int], terminal: Terminal) -> bool:
@@ -77,11 +86,6 @@ async def _follow(batch: BatchState, signals: AsyncIterator[int], terminal: Term
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(stop_on_signal)
-        if is_screen(sys.stderr):
-            from aether_orchestra._cli.live import show_table  # rich is slow to import
-
-            await show_table(batch, terminal)
-        else:
-            await show_progress(batch, terminal.say)
+        await show_progress(batch, terminal)
         nursery.cancel_scope.cancel()
     return signalled

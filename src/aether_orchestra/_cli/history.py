@@ -8,6 +8,7 @@ import click
 import trio
 
 from aether_orchestra._cli.display import local_time
+from aether_orchestra._cli.figures import cost
 from aether_orchestra._cli.options import command, json_option, say, say_json
 from aether_orchestra._core.messages import Json
 from aether_orchestra._journal import RETENTION
@@ -33,7 +34,8 @@ def list_command(root: str, everywhere: bool, limit: int | None, as_json: bool) 
     for batch in found:
         counts = ", ".join(f"{count} {reason}" for reason, count in batch.reasons.items())
         where = f"  {one_line(str(batch.root), 400)}" if everywhere else ""
-        say(f"{batch.id}  {local_time(batch.created_at)}  {counts}{where}")
+        spent = cost(batch.cost_usd)
+        say(f"{batch.id}  {local_time(batch.created_at)}  {spent:>7}  {counts}{where}")
         say("  " + one_line(f"{', '.join(batch.agent_names)}: {batch.first_prompt}", 96))
     if not found:
         hint = "" if everywhere else " for this project; --all lists every project's"
@@ -49,6 +51,7 @@ def _as_json(batch: BatchSummary) -> Json:
         "agentNames": batch.agent_names,
         "firstPrompt": batch.first_prompt,
         "reasons": batch.reasons,
+        "costUsd": batch.cost_usd and round(batch.cost_usd, 9),
     }
 
 

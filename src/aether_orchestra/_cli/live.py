@@ -27,15 +27,17 @@ _CLEAR_BELOW = "\x1b[J"
 _BEGIN, _END = "\x1b[?25l\x1b[?7l\r", "\x1b[?7h\x1b[?25h"
 
 
-async def show_table(batch: BatchState, terminal: Terminal) -> None:
-    """Draw the batch until it ends, and leave its last state on the screen."""
-    table = _Table(batch, terminal)
+async def show_table(
+    batch: BatchState, terminal: Terminal, child_id: str | None, age: float
+) -> None:
+    """Draw the batch, or that child, until it ends, and leave its last state on the screen."""
+    table = _Table(batch, terminal, child_id, age)
     terminal.make_way = table.erase
     try:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(table.keep_drawing)
             nursery.start_soon(table.erase_before_suspending)
-            await batch.wait()
+            await (batch.wait_for(child_id) if child_id else batch.wait())
             nursery.cancel_scope.cancel()
     finally:
         terminal.make_way = None
@@ -44,17 +46,19 @@ async def show_table(batch: BatchState, terminal: Terminal) -> None:
 
 
 class _Table:
-    def __init__(self, batch: BatchState, terminal: Terminal) -> None:
-        self._batch, self._terminal = batch, terminal
+    def __init__(
+        self, batch: BatchState, terminal: Terminal, child_id: str | None, age: float
+    ) -> None:
+        self._batch, self._terminal, self._child_id = batch, terminal, child_id
         self._console = Console(stderr=True, force_terminal=True)
-        self._began = trio.current_time()
+        self._began = trio.current_time() - age
         self._shown: tuple[tuple[int, int], list[str]] | None = None
         self._thread = trio.CapacityLimiter(1)
 
     def lines(self, columns: int, rows: int) -> list[str]:
         # The last column stays free, and rows for the cursor and for what was printed before.
         seconds = trio.current_time() - self._began
-        lines = frame(self._batch, seconds, max(columns - 1, 1), max(rows - 4, 1))
+        lines = frame(self._batch, seconds, max(columns - 1, 1), max(rows - 4, 1), self._child_id)
         with self._console.capture() as captured:
             self._console.print(Text("\n").join(lines), soft_wrap=True, end="")
         return captured.get().split("\n")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
@@ -37,6 +38,13 @@ def is_screen(stream: TextIO | None) -> bool:
 
 def say_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def invocation(name: str, key: str) -> str:
+    """A command for the user to type next, which finds the same project as this one."""
+    root = click.get_current_context().params["root"]
+    elsewhere = ["--dir", root] if Path(root) != find_project() else []
+    return shlex.join(["aether-orchestra", name, key, *elsewhere])
 
 
 def command(function: Callable[..., None]) -> click.Command:

@@ -7,55 +7,46 @@ only its own stylesheet, which is why the bars are placed by SVG attributes and 
 import base64
 import hashlib
 import html
-import math
 from collections import Counter
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from importlib.resources import files
-from typing import NamedTuple
 
 from attrs import frozen
 
-from aether_orchestra._cli.display import ending, facts, local_time, paragraphs, total_line
+from aether_orchestra._cli.display import ending, facts, local_time, name_of, paragraphs
 from aether_orchestra._cli.figures import cost, duration, tokens
+from aether_orchestra._cli.rows import WAITING
+from aether_orchestra._cli.summary import total_line
+from aether_orchestra._cli.timeline import Span, Timeline, spans_of
 from aether_orchestra._cli.transcript import Part, parts
+from aether_orchestra._cli.tree import Node, nodes_of
 from aether_orchestra._core.batch_state import BatchState
-from aether_orchestra._core.messages import AssistantMessage, Json, ToolMessage
-from aether_orchestra._core.outcomes import Usage
+from aether_orchestra._core.messages import Json
 from aether_orchestra._delegation.result import batch_result
-from aether_orchestra._journal.reading import StoredBatch, StoredChild
+from aether_orchestra._journal.reading import StoredBatch
 from aether_orchestra._journal.restore import batch_of
 from aether_orchestra._util.text import one_line, printable
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _FOLD_CHARS, _FOLD_LINES = 1200, 12
 _DEEPEST_INDENT = 4
-_JITTER_SECONDS = 1.0  # an entry is dated when it is written, a little after its progress
-_TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
-
-
-class _Span(NamedTuple):
-    """Seconds since the batch began."""
-
-    kind: str
-    start: float
-    end: float
+_KINDS = {"model": "model", "tool": "tools", "other": "other", "wait": "waiting for a task"}
 
 
 @frozen
 class _PageChild:
-    path: tuple[int, ...]
-    stored: StoredChild
-    item: Json
-    usage: Usage
-    spans: list[_Span]
+    node: Node
+    depth: int
+    nested: bool
+    spans: list[Span]
 
 
 def page(stored: StoredBatch, batch: BatchState, opened: str) -> Iterator[str]:
     """`stored` is whole, and `batch` is made from it. The child with the id `opened` is open."""
     origin = stored.created_at
-    children = list(_children(stored, batch, (), origin))
-    length = max([0.01, *(span.end for child in children for span in child.spans)])
+    children = list(_children(nodes_of(stored, batch), stored, 0, origin))
+    timeline = Timeline.of([span for child in children for span in child.spans])
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:"
@@ -78,9 +69,9 @@ in {_text(str(stored.root))} · {_text(stored.id)}</p>
     if stored.parent_id:
         yield f'<p class="seen">Spawned by child {_text(stored.parent_id)}</p>\n'
     yield from (f'<p class="warning">warning: {_text(each)}</p>\n' for each in stored.warnings)
-    yield f"</header>\n<main>\n{_controls(children)}{_heading(length)}"
+    yield f"</header>\n<main>\n{_controls(children, timeline)}{_heading(timeline)}"
     for child in children:
-        yield from _child(child, length, origin, child.stored.child_id == opened)
+        yield from _child(child, timeline, origin, child.node.stored.child_id == opened)
     yield "</main>\n</body>\n</html>\n"
 
 
@@ -89,101 +80,99 @@ def _text(text: str) -> str:
 
 
 def _children(
-    stored: StoredBatch, batch: BatchState, above: tuple[int, ...], origin: datetime
+    nodes: Iterable[Node], batch: StoredBatch, depth: int, origin: datetime
 ) -> Iterator[_PageChild]:
-    each = zip(
-        stored.children, batch_result(batch.handle)["results"], batch.snapshot(), strict=True
+    for node in nodes:
+        spans = spans_of(node, batch.created_at, origin)
+        yield _PageChild(node, depth, batch.created_at != origin, spans)
+        for nested in node.stored.batches:
+            inner = nodes_of(nested, batch_of(nested), node.item["taskId"])
+            yield from _children(inner, nested, depth + 1, origin)
+        yield from _children(node.below, batch, depth + 1, origin)
+
+
+def _is_clean(node: Node) -> bool:
+    item = node.item
+    return (
+        item["reason"] == "done"
+        and not item["evidence"]["unsupportedClaims"]
+        and all(map(_is_clean, node.below))
     )
-    for index, (child, item, state) in enumerate(each):
-        spans = list(_spans(child, origin))
-        if item["status"] == "running":
-            since = spans[-1].end if spans else (stored.created_at - origin).total_seconds()
-            spans.append(_Span("other", since, (datetime.now(UTC) - origin).total_seconds()))
-        yield _PageChild((*above, index), child, item, state.usage, spans)
-        for nested in child.batches:
-            yield from _children(nested, batch_of(nested), (*above, index), origin)
 
 
-def _spans(child: StoredChild, origin: datetime) -> Iterator[_Span]:
-    """Each entry ends a span. The child's own clock gives its length, so a pause is a gap."""
-    before, unanswered, last_end = 0.0, 0, -math.inf
-    for line in child.entries:
-        kind = "tool" if unanswered else "other"
-        for message in line.messages:
-            if isinstance(message, AssistantMessage):
-                kind, unanswered = "model", len(message.calls)
-            elif isinstance(message, ToolMessage):
-                unanswered -= 1
-        end, seconds = (line.at - origin).total_seconds(), line.progress.usage.seconds
-        start = end - max(0.0, seconds - before)
-        if start < last_end + _JITTER_SECONDS:
-            start = min(last_end, end)
-        yield _Span(kind, max(0.0, start), max(0.0, end))
-        before, last_end = seconds, end
+def _state(item: Json) -> str:
+    return item["reason"] or ("waiting" if item["activity"].startswith(WAITING) else "running")
 
 
-def _is_clean(child: _PageChild) -> bool:
-    return child.item["reason"] == "done" and not child.item["evidence"]["unsupportedClaims"]
-
-
-def _controls(children: list[_PageChild]) -> str:
-    counts = Counter(child.item["reason"] or "running" for child in children)
-    nested = sum(len(child.path) > 1 for child in children)
+def _controls(children: list[_PageChild], timeline: Timeline) -> str:
+    counted = [each for each in children if not (each.node.attempt or each.node.stored.items)]
+    counts = Counter(_state(child.node.item) for child in counted)
+    nested = sum(child.nested for child in counted)
     said = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
     said += f" (including {nested:,} nested)" * bool(nested)
     switch = '<label><input type="checkbox" id="trouble"> Hide clean successes</label>'
+    kinds = {span.kind for child in children for span in child.spans}
     key = "".join(
         f'<span><i class="{kind}"></i>{name}</span>'
-        for kind, name in (("model", "model"), ("tool", "tools"), ("other", "other"))
+        for kind, name in _KINDS.items()
+        if kind in kinds
     )
-    some = 0 < sum(map(_is_clean, children)) < len(children)
+    key += "<span>pauses are left out</span>" * bool(timeline.pauses)
+    some = 0 < sum(_is_clean(child.node) for child in children) < len(children)
     return f'<div class="controls"><b>{_text(said)}</b>{switch * some}<p>{key}</p></div>\n'
 
 
-def _heading(length: float) -> str:
-    step = next((tick for tick in _TICKS if length / tick <= 6), (length // 21600 + 1) * 3600)
-    ticks = "".join(
-        f'<text x="{at / length:.2%}" y="14">{f"{at:g}s" if at < 60 else duration(at)}</text>'
-        for at in (step * count for count in range(int(length * 0.92 / step) + 1))
-    )
+def _heading(timeline: Timeline) -> str:
     cells = "".join(
         f'<span class="n">{name}</span>' for name in ("turns", "tokens", "cost", "time")
     )
     names = '<span>task</span><span>state</span><span class="about">prompt</span>'
-    return f'<div class="row head">{names}<svg>{ticks}</svg>{cells}</div>\n'
+    return f'<div class="row head">{names}<svg>{timeline.ticks()}</svg>{cells}</div>\n'
 
 
-def _child(child: _PageChild, length: float, origin: datetime, opened: bool) -> Iterator[str]:
-    item, usage, depth = child.item, child.usage, len(child.path) - 1
-    bars = "".join(
-        f'<rect class="{kind}" x="{start / length:.2%}" width="{(end - start) / length:.2%}" '
-        'y="4" height="12"/>'
-        for kind, start, end in child.spans
-        if (end - start) / length >= 0.0001
-    )
-    name = _text(one_line(f"{'/'.join(map(str, child.path))} {item['agentName']}"))
-    seconds = f"{usage.seconds:.1f}s" if usage.seconds < 60 else duration(usage.seconds)
-    figures = (usage.turns, tokens(usage), cost(usage), seconds)
-    classes = f"child {item['status']}" + " clean" * _is_clean(child)
-    about = _text(one_line(child.stored.job.prompt))
+def _row(child: _PageChild, timeline: Timeline) -> str:
+    node, item, usage = child.node, child.node.item, child.node.usage
+    place = item["taskId"].replace("task_", "")
+    name = item.get("item", f"{item.get('name', place)} {item['agentName']}")
+    name = f"attempt {node.attempt}" if node.attempt else name
+    kind = "path" if "item" in item else "label"
+    after = one_line(", ".join(title for title, _ in node.after))
+    about = _text(one_line(node.stored.job.prompt))
     if item["evidence"]["unsupportedClaims"]:
         about = f'<span class="bad">UNSUPPORTED</span> {about}'
-    yield (
-        f'<details class="{classes}" id="{_text(item["childId"])}"{" open" * opened}>'
-        f'<summary class="row"><span class="name depth{min(depth, _DEEPEST_INDENT)}">{name}</span>'
-        f'<span class="state">{_text(item["reason"] or "running")}</span>'
+    seconds = f"{usage.seconds:.1f}s" if usage.seconds < 60 else duration(usage.seconds)
+    figures = (usage.turns, tokens(usage), cost(usage.cost_usd), seconds)
+    return (
+        f'<summary class="row"><span class="name depth{min(child.depth, _DEEPEST_INDENT)}">'
+        f'<span class="{kind}"><bdi>{_text(one_line(name))}</bdi></span>'
+        + f"<small>after {_text(after)}</small>"
+        * bool(after)
+        + f'</span><span class="state">{_text(_state(item))}</span>'
         f'<span class="about">{about}</span>'
-        f'<svg aria-hidden="true">{bars}</svg>'
+        f'<svg aria-hidden="true">{timeline.bars(child.spans)}</svg>'
         + "".join(f'<span class="n">{figure}</span>' for figure in figures)
-        + f"</summary>\n<section><h2>{name}: {_text(ending(item))}</h2>\n"
-        f'<p class="seen">{_text(facts(item))}</p>\n'
+        + "</summary>\n"
     )
+
+
+def _child(child: _PageChild, timeline: Timeline, origin: datetime, opened: bool) -> Iterator[str]:
+    node, item = child.node, child.node.item
+    classes = f"child {item['status']}" + " clean" * _is_clean(node)
+    classes += " replaced" * bool(node.attempt)
+    yield f'<details class="{classes}" id="{_text(item["childId"])}"{" open" * opened}>'
+    yield _row(child, timeline)
+    heading = f"{name_of(item)} {one_line(item['agentName'])}: {ending(item)}"
+    yield f'<section><h2>{_text(heading)}</h2>\n<p class="seen">{_text(facts(item))}</p>\n'
+    if node.attempt:
+        yield f'<p class="seen">This is attempt {node.attempt}, which a retry replaced.</p>\n'
+    if links := [f'<a href="#{_text(id)}">{_text(title)}</a>' for title, id in node.after]:
+        yield f'<p class="seen">After {", ".join(links)}</p>\n'
     for tone, text in paragraphs(item):
         tag = "blockquote" if tone == "said" else "p"
         yield f'<{tag} class="text {tone}">{_text(text)}</{tag}>\n'
-    if transcript := [_part(part, origin) for part in parts(child.stored.entries)]:
+    if transcript := [_part(part, origin) for part in parts(node.stored.entries)]:
         yield "<h3>Transcript</h3>\n"
-        if child.stored.job.resume:
+        if node.stored.job.resume:
             command = f"aether-orchestra show {_text(item['childId'])}"
             yield f'<p class="seen">This is a follow-up. For its earlier turns: {command}</p>\n'
         yield from transcript

@@ -8,12 +8,13 @@ from textwrap import indent
 import click
 import trio
 
-from aether_orchestra._cli.display import child_text, local_time, quoted, total_line
+from aether_orchestra._cli.display import child_text, facts, local_time, quoted
 from aether_orchestra._cli.options import command, json_option, say, say_json
 from aether_orchestra._cli.page import page
+from aether_orchestra._cli.summary import show_next_steps, show_total
 from aether_orchestra._cli.transcript import parts
+from aether_orchestra._cli.tree import Node, nodes_of
 from aether_orchestra._core.errors import UsageError
-from aether_orchestra._core.messages import Json
 from aether_orchestra._delegation.result import batch_result
 from aether_orchestra._git.applying import recall_changes
 from aether_orchestra._journal import SqliteJournal
@@ -40,10 +41,7 @@ from aether_orchestra._orchestra.history import open_history, open_store
 def show(
     root: str, key: str, transcripts: bool, html: bool, output: Path | None, as_json: bool
 ) -> None:
-    """Show a batch as it stands, or a child with its transcript.
-
-    The start of an id is enough, if no other id starts that way.
-    """
+    """Show a batch as it stands, or a child with its transcript."""
     if html and as_json:
         raise click.UsageError("Give --html or --json, not both.")
     if output and not html:
@@ -88,28 +86,38 @@ async def _show(root: str, key: str, transcripts: bool, as_json: bool) -> None:
         for warning in stored.warnings:
             say(f"warning: {warning}")
         say("")
-        for item in result["results"]:
+        for top in nodes_of(stored, batch):
             if key == stored.id:
-                await _show_child(journal, item, stored.id, "", transcripts)
-            elif key == item["childId"]:
-                await _show_child(journal, item, None, "", transcripts=True)
-        if key == stored.id:
-            say(total_line(result))
+                await _show_child(journal, top, stored.id, "", transcripts)
+            for node in top.with_all_below():
+                if key == node.stored.child_id:
+                    await _show_child(journal, node, None, "", transcripts or not node.stored.items)
+    if key == stored.id:
+        show_total(result)
+        if not stored.parent_id:
+            show_next_steps(result)
 
 
 async def _show_child(
-    journal: SqliteJournal, item: Json, batch_id: str | None, margin: str, transcripts: bool
+    journal: SqliteJournal, node: Node, batch_id: str | None, margin: str, transcripts: bool
 ) -> None:
     """A child, and beneath it those that it spawned in this batch, or in any."""
-    say(indent(child_text(item, details=True, indented=len(margin)), margin))
-    if transcripts:
-        for paragraph in _transcript(await journal.entries(item["childId"]), len(margin) + 2):
+    item, child_id, deeper = node.item, node.stored.child_id, margin + "    "
+    details = [facts(item)]
+    if node.attempt:
+        details.insert(0, f"attempt {node.attempt}, which a retry replaced")
+    if node.after:
+        details.append(f"after {', '.join(title for title, _ in node.after)}")
+    say(indent(child_text(item, *details, indented=len(margin)), margin))
+    if transcripts and node.stored.job.each is None:
+        for paragraph in _transcript(await journal.entries(child_id), len(margin) + 2):
             say(indent(paragraph, margin + "  "))
         say("")
-    for nested in await journal.spawned(item["childId"], batch_id):
-        for inner in batch_result(batch_of(nested).handle)["results"]:
-            inner["taskId"] = f"{item['taskId']}/{inner['taskId']}"
-            await _show_child(journal, inner, nested.id, margin + "    ", transcripts)
+    for nested in await journal.spawned(child_id, batch_id):
+        for inner in nodes_of(nested, batch_of(nested), item["taskId"]):
+            await _show_child(journal, inner, nested.id, deeper, transcripts)
+    for below in node.below:
+        await _show_child(journal, below, batch_id, deeper, transcripts)
 
 
 def _transcript(entries: tuple[StoredEntry, ...], indented: int) -> Iterator[str]:

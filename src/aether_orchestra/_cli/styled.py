@@ -4,7 +4,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from aether_orchestra._cli.display import MARGIN, ending, paragraphs
+from aether_orchestra._cli.display import MARGIN, ending, name_of, paragraphs
 from aether_orchestra._core.messages import Json
 from aether_orchestra._util.text import one_line, printable
 
@@ -15,7 +15,7 @@ _STATUSES = {"success": "green", "error": "red"}
 def show_children(items: list[Json]) -> None:
     console = Console(force_terminal=True)
     for item in items:
-        name = one_line(f"{item['taskId']} {item['agentName']}: ")
+        name = f"{name_of(item)} {one_line(item['agentName'])}:"
         colour = _STATUSES.get(item["status"], "yellow")
         lines = [Text.assemble((name, "bold"), " ", (one_line(ending(item)), f"bold {colour}"))]
         for tone, text in paragraphs(item):

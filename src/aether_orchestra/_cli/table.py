@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from aether_orchestra._cli.figures import cached, cost, duration, tokens
@@ -10,23 +10,25 @@ from aether_orchestra._cli.rows import STATES, Row, view_of
 from aether_orchestra._core.batch_state import BatchState
 
 _COLOURS = dict(zip(STATES, ("cyan", "dim", "green", "red", "yellow"), strict=True))
-_FIGURES = {"turns": 5, "tokens": 6, "cached": 6, "cost": 7, "time": 6}
-_FIRST_TO_GO = ("cached", "turns", "tokens", "cost", "time")
+_FIGURES = {"turns": 5, "tokens": 6, "cached": 6, "cost": 7, "time": 6, "id": 8}
+_FIRST_TO_GO = ("cached", "turns", "tokens", "cost", "time", "id")
 _LEAST_FOR_DOING = 20
 _WIDEST = 160
 _GAP = "  "
 
 
-def frame(batch: BatchState, seconds: float, width: int, height: int) -> list[Text]:
+def frame(
+    batch: BatchState, seconds: float, width: int, height: int, child_id: str | None = None
+) -> list[Text]:
     """At most `height` lines, none wider than `width`."""
     width = min(width, _WIDEST)
-    view = view_of(batch, height - 2)
+    view = view_of(batch, height - 2, child_id)
     usage = view.usage
     lines = _table(view.rows, width) if view.rows else []
     if view.hidden and view.rows:
         more = f"… and {view.hidden.total():,} more: "
         lines.append(Text(more + _counts(view.hidden).plain, "dim"))
-    total = [f"{tokens(usage)} tokens", cost(usage), duration(seconds)]
+    total = [f"{tokens(usage)} tokens", cost(usage.cost_usd), duration(seconds)]
     if usage.cached_tokens:
         total.insert(1, f"{cached(usage.input_tokens, usage.cached_tokens)} of input cached")
     known = [figure for figure in total if not figure.startswith("?")]
@@ -41,7 +43,7 @@ def _counts(counts: Counter[str]) -> Text:
 
 
 def _table(rows: list[Row], width: int) -> list[Text]:
-    names = ["  " * row.depth + "└ " * bool(row.depth) + row.name for row in rows]
+    names = [_name(row, max(width // 3, 10)) for row in rows]
     for_name = min(max(map(cell_len, ["task", *names])), max(width // 3, 10))
     for_state = max(len(label) for label in ("running", *(row.label for row in rows)))
     figures = dict(_FIGURES)
@@ -72,12 +74,21 @@ def _table(rows: list[Row], width: int) -> list[Text]:
             "turns": str(row.usage.turns),
             "tokens": tokens(row.usage),
             "cached": cached(row.usage.input_tokens, row.usage.cached_tokens),
-            "cost": cost(row.usage),
+            "cost": cost(row.usage.cost_usd),
             "time": duration(row.seconds),
+            "id": row.id,
         }
         doing = Text(row.doing, "dim" if row.state in ("waiting", "done") else "")
         lines.append(line(name, Text(row.label, _COLOURS[row.state]), doing, values))
     return lines
+
+
+def _name(row: Row, width: int) -> str:
+    """Items are mostly paths, which differ at their ends."""
+    margin = "  " * row.depth + "└ " * bool(row.depth)
+    if row.is_item and cell_len(row.name) > (room := width - len(margin)) > 1:
+        return f"{margin}…{set_cell_size(row.name[::-1], room - 1)[::-1]}"
+    return margin + row.name
 
 
 def _fit(text: Text, width: int) -> Text:

@@ -22,11 +22,13 @@ _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 class Terminal:
     """Shares stderr between questions, one at a time, and progress, which waits for them.
 
-    `make_way` takes the live table off the screen, while there is one.
+    `make_way` takes the live table off the screen, while there is one. `title_of` gives a
+    child's title by its id.
     """
 
     def __init__(self) -> None:
         self.make_way: Callable[[], None] | None = None
+        self.title_of: Callable[[str], str | None] = lambda _: None
         self._turn = trio.Lock()
         self._held: list[str] | None = None
         self._settled_at = float("-inf")
@@ -64,7 +66,7 @@ class Terminal:
             held = self._held = []
             try:
                 async with keyboard:
-                    return await _converse(keyboard, question)
+                    return await _converse(keyboard, question, self.title_of(question.child_id))
             except EOFError:
                 say("\nDismissed.", err=True)
                 return Answer("cancel")
@@ -92,8 +94,10 @@ def _open_keyboard() -> trio.lowlevel.FdStream | None:
     return None
 
 
-async def _converse(keyboard: trio.abc.ReceiveStream, question: Question) -> Answer | None:
-    who = one_line(f"{question.task_id} {question.agent_name}")
+async def _converse(
+    keyboard: trio.abc.ReceiveStream, question: Question, title: str | None
+) -> Answer | None:
+    who = one_line(f"{title or question.task_id} {question.agent_name}")
     try:
         fields = form_fields(question.schema)
     except ValueError as error:  # an external server can send any schema

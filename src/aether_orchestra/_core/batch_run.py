@@ -147,7 +147,7 @@ async def open_run(
 
     slots = [slot(index, job) for index, job in enumerate(jobs)]
     batch = BatchState(new_id(), slots, environment.warnings(jobs, options.limits), outer=outer)
-    environment = _admitted(jobs, environment, options)
+    environment = admitted(jobs, environment, options)
     opened = Opened(
         batch_id=batch.id,
         at=batch.created_at,
@@ -192,9 +192,10 @@ async def _run_nested(
     return run.batch
 
 
-def _admitted(
+def admitted(
     jobs: Sequence[Job], environment: BatchEnvironment, options: BatchOptions
 ) -> BatchEnvironment:
+    """The environment of a batch of these jobs. Raises `UsageError` if there is no room for it."""
     try:
         return environment.for_batch(sum(map(known_children, jobs)), options)
     except UsageError as error:

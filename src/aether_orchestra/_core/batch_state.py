@@ -131,6 +131,11 @@ class BatchState:
         return self._ended.is_set()
 
     @property
+    def is_copy(self) -> bool:
+        """Whether another process runs it."""
+        return self._cancel_elsewhere is not None
+
+    @property
     def interrupted(self) -> bool:
         return self._outer.interrupted if self._outer else self._interrupted
 

@@ -8,11 +8,15 @@ from pathlib import Path
 
 import trio
 
+from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.questions import OnQuestion
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import RETENTION, SqliteJournal, open_journal
 from aether_orchestra._journal.files import JournalPaths
+from aether_orchestra._journal.restore import batch_of
 from aether_orchestra._journal.summaries import BatchSummary
+from aether_orchestra._orchestra.following import Follower
 from aether_orchestra._orchestra.project import StrPath
 from aether_orchestra._settings.ownership import project_root
 from aether_orchestra._settings.state import state_directory
@@ -41,6 +45,25 @@ async def open_history(
     with unwrapped():
         async with open_journal(paths, project) as store:
             yield store
+
+
+@asynccontextmanager
+async def follow_batch(
+    journal: SqliteJournal, key: str, on_question: OnQuestion | None = None
+) -> AsyncIterator[BatchState]:
+    """A batch, or a child's latest, kept fresh inside the block if another process runs it."""
+    stored, cursor = await journal.follow(await journal.batch_id(key))
+    if not stored.live:
+        yield batch_of(stored)
+        return
+    follower = Follower(journal, await journal.requests_for(stored.id), stored, cursor)
+    if on_question:
+        follower.offer(on_question)
+    with unwrapped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(follower.run)
+            yield follower.batch
+            nursery.cancel_scope.cancel()
 
 
 async def list_batches(
