@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection straight to an endpoint, for one request at a time.
+"""One HTTP/1.1 connection to an endpoint, straight or tunnelled, for one request at a time.
 
 A general client costs more for each request than the whole rest of a turn. This one only posts
 and streams, with llhttp as its parser. It raises httpx2's errors, as `proxied` does.
@@ -7,25 +7,28 @@ and streams, with llhttp as its parser. It raises httpx2's errors, as `proxied` 
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Protocol, TypeAlias
 
-import httptools
 import httpx2
 import trio
 from attrs import field, frozen
 
 from aether_orchestra._providers.http.read_timer import ReadTimer
+from aether_orchestra._providers.http.response import MAX_HEAD_BYTES, ResponseParser
 from aether_orchestra._providers.http.transport import Transport, open_transport
+from aether_orchestra._providers.http.tunnel import open_tunnel
 
 # Takes a piece of a body. It returns true once the end is near, and worth waking for.
 Take: TypeAlias = Callable[[bytes], bool | None]
 
 KEEP_ALIVE_SECONDS = 60
-_MAX_HEAD_BYTES = 100 * 2**10
 _BUFFERED_BYTES = 128 * 2**10  # What can be sent to a server that does not read.
-_EAGER_SECONDS = 0.1  # A body that is over this soon never waits for the `ReadTimer`.
-# Nor does one so fast that it might fill the socket's buffer meanwhile, and hold up the server.
-_EAGER_BYTES_PER_SECOND = 160 * 2**10
+_EAGER_SECONDS = 0.1  # A body that is over this soon is never polled.
+# The interval between polls. On average, the end of a turn is seen half of it late.
+_SHARE_OF_TURN = 0.056
+_GATHERED_BYTES = 32 * 2**10  # More might fill the socket's buffer, and hold up the server.
+_QUIET_SECONDS = 0.5  # After this, waiting for a stream is cheaper than polling it.
 
 
 @frozen(eq=False)
@@ -68,62 +71,21 @@ class Connection(Protocol):
     async def aclose(self) -> None: ...
 
 
-class _Response:
-    """What the parser has found so far. It calls the `on_` methods."""
-
-    def __init__(self) -> None:
-        self.status = 0  # until the head is whole
-        self.headers: dict[str, str] = {}
-        self.pieces: list[bytes] = []
-        self.whole = self.keep_alive = False
-        self.on_body = self.pieces.append
-        self.parser = httptools.HttpResponseParser(self)
-        # Small servers are often careless in these ways.
-        self.parser.set_dangerous_leniencies(
-            lenient_headers=True,
-            lenient_chunked_length=True,
-            lenient_optional_cr_before_lf=True,
-            lenient_spaces_after_chunk_size=True,
-        )
-
-    def on_message_begin(self) -> None:
-        if self.whole:
-            raise httpx2.RemoteProtocolError("two responses to one request")
-        self.headers = {}
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:  # Otherwise it is a trailer.
-            self.headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()
-
-    def on_headers_complete(self) -> None:
-        if (status := self.parser.get_status_code()) >= 200:
-            self.status = status
-
-    def on_message_complete(self) -> None:
-        self.whole = bool(self.status)
-        self.keep_alive = self.whole and self.parser.should_keep_alive()
-
-    def on_hang_up(self) -> None:
-        if not self.status:
-            raise httpx2.RemoteProtocolError("the server hung up without answering")
-        if "content-length" in self.headers or "transfer-encoding" in self.headers:
-            raise httpx2.RemoteProtocolError("the server hung up in the middle of its answer")
-        self.whole = True
-
-
 class DirectConnection:
     """Connects on first use, and again whenever the last connection cannot be used."""
 
-    _response: _Response
+    _response: ResponseParser
 
-    def __init__(self, tls: ssl.SSLContext | None, timer: ReadTimer) -> None:
+    def __init__(
+        self, tls: ssl.SSLContext | None, timer: ReadTimer, tunnel: httpx2.Proxy | None = None
+    ) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         self._tls = tls
         self._timer = timer
+        self._tunnel = tunnel
         self._transport: Transport | None = None
-        self._idle_seconds = self._expires = self._posted = 0.0
-        self._fault: str | None = None
+        self._idle_seconds = self._expires = self._posted = self._heard = 0.0
         self._cut_short = False  # The request was not sent whole, so no other can follow it.
 
     async def post(self, route: Route, body: bytearray) -> None:
@@ -138,7 +100,7 @@ class DirectConnection:
                 await self._send_listening(transport, body)
             else:
                 await _send(transport, body)
-                await self._await_head(transport)
+                await self._response.await_head(transport)
         if silence.cancelled_caught:
             raise httpx2.ReadTimeout("")
         self.status, self.headers = response.status, response.headers
@@ -146,16 +108,14 @@ class DirectConnection:
     async def read(self, take: Take) -> None:
         if coding := self.headers.get("content-encoding"):  # It was asked not to, but some do.
             return await self._inflate(coding, take)
-        began = last = trio.current_time()
-        eager = True
-        while chunk := await self._next_chunk(None if eager else last - self._posted):
-            ending, now = take(chunk), trio.current_time()
-            fast = len(chunk) > min(now - last, 0.2) * _EAGER_BYTES_PER_SECOND
-            eager, last = ending or fast or now - began < _EAGER_SECONDS, now
+        began, poll = trio.current_time(), partial(self._poll, take)
+        while chunk := await self._next_chunk():
+            if self._pass_on(chunk, take) and self._heard - began >= _EAGER_SECONDS:
+                await self._timer.keep_polling(poll, 0)
         return None
 
     async def release(self) -> None:
-        if self._transport and self._response.keep_alive and not (self._fault or self._cut_short):
+        if self._transport and self._response.keep_alive and not self._cut_short:
             self._response.pieces.clear()
             self._expires = trio.current_time() + KEEP_ALIVE_SECONDS
         else:
@@ -180,24 +140,17 @@ class DirectConnection:
 
     async def _connect(self, route: Route) -> Transport:
         host, port = route.url.raw_host.decode(), route.url.port or (443 if self._tls else 80)
-        self._response, self._fault, self._cut_short = _Response(), None, False
+        self._response, self._cut_short = ResponseParser(), False
         try:
             with trio.move_on_after(route.connect_seconds):
-                self._transport = await open_transport(host, port)
+                connect = partial(open_tunnel, self._tunnel) if self._tunnel else open_transport
+                self._transport = await connect(host, port)
                 if self._tls:
                     self._transport = await self._transport.start_tls(self._tls, host)
                 return self._transport
         except OSError as error:
             raise httpx2.ConnectError(str(error)) from error
         raise httpx2.ConnectTimeout("")
-
-    async def _await_head(self, transport: Transport) -> None:
-        received = 0
-        while not self._response.status:
-            if received > _MAX_HEAD_BYTES:
-                raise httpx2.RemoteProtocolError("the response's headers are too long")
-            self._require_http()
-            received += self._parse(await transport.receive())
 
     async def _send_listening(self, transport: Transport, body: bytearray) -> None:
         """Stop sending once it is answered, since the server may neither read on nor hang up."""
@@ -206,7 +159,7 @@ class DirectConnection:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_send, transport, body)
             try:
-                await self._await_head(transport)
+                await self._response.await_head(transport)
             except Exception as error:  # Raised outside, where no group wraps it.
                 failure = error
                 nursery.cancel_scope.cancel()
@@ -217,43 +170,37 @@ class DirectConnection:
             raise failure
         self._cut_short = stopped
 
-    async def _next_chunk(self, turn_seconds: float | None = None) -> bytes:
-        """All of the body that has come, or nothing at its end.
-
-        Given the turn's age, it first lets the body gather.
-        """
+    async def _next_chunk(self) -> bytes:
+        """All of the body that has come, or nothing at its end."""
         response, transport, received = self._response, self._transport, 0
         assert transport is not None
         while not (response.pieces or response.whole):
-            if received > _MAX_HEAD_BYTES:
+            if received > MAX_HEAD_BYTES:
                 raise httpx2.RemoteProtocolError("the response's trailers are too long")
-            self._require_http()
-            data = None
-            if turn_seconds is not None and not received:
-                await self._timer.wait(turn_seconds)
-                data = transport.receive_nowait()
-            if data is None:
-                with trio.move_on_after(self._idle_seconds):
-                    data = await transport.receive()
-            if data is None:
+            response.require_http()
+            with trio.move_on_after(self._idle_seconds) as silence:
+                received += response.feed(await transport.receive())
+            if silence.cancelled_caught:
                 raise httpx2.ReadTimeout("")
-            received += self._parse(data)
-        chunk = b"".join(response.pieces)
-        response.pieces.clear()
-        return chunk
+        self._heard = trio.current_time()
+        return response.take_body()
 
-    def _require_http(self) -> None:
-        if self._fault:
-            raise httpx2.RemoteProtocolError(f"its answer is not valid HTTP: {self._fault}")
+    def _poll(self, take: Take, now: float) -> float | None:
+        if self._transport is None:
+            return None
+        waited, longest = now - self._heard, (now - self._posted) * _SHARE_OF_TURN
+        if (data := self._transport.receive_nowait()) is None:
+            return longest if waited < _QUIET_SECONDS else None
+        self._heard = now
+        self._response.feed(data)
+        if not ((chunk := self._response.take_body()) and self._pass_on(chunk, take)):
+            return None
+        return min(longest, waited * _GATHERED_BYTES / len(data))
 
-    def _parse(self, data: bytes) -> int:
-        if not data:
-            self._response.on_hang_up()
-        try:
-            self._response.parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._fault = str(error)  # Raised next time: what came before it still counts.
-        return len(data)
+    def _pass_on(self, chunk: bytes, take: Take) -> bool:
+        """Returns whether the rest can wait."""
+        ending = take(chunk) or self._response.whole or self._response.fault
+        return not ending and len(chunk) < 1.5 * _GATHERED_BYTES
 
     async def _inflate(self, coding: str, take: Take) -> None:
         async def chunks() -> AsyncIterator[bytes]:

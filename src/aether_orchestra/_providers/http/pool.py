@@ -78,6 +78,8 @@ class Pool:
         if (proxy := self._proxies[route.origin]) is None:
             return DirectConnection(tls, self._timer)
         try:
+            if tls and proxy.startswith("http://"):
+                return DirectConnection(tls, self._timer, httpx2.Proxy(proxy))
             return ProxiedConnection(tls or self._unused_tls, proxy)
         except (ValueError, ImportError, httpx2.InvalidURL):
             # The cause is left out because it can quote the proxy's password.

@@ -1,4 +1,4 @@
-"""One connection through a proxy, which httpx2 knows how to speak to."""
+"""One connection by httpx2, through a SOCKS or https:// proxy, or any proxy for plain HTTP."""
 
 import ssl
 

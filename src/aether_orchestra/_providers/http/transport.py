@@ -12,6 +12,9 @@ import trio
 
 _RECEIVE_BYTES = 64 * 2**10
 _RECORD_BYTES = 16 * 2**10
+# Probes keep a NAT from forgetting the connection while a model thinks in silence.
+_PROBE_SECONDS = 60
+_PROBE_OPTIONS = "TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"  # The second is macOS's first.
 
 
 class Transport:
@@ -94,11 +97,14 @@ class _TlsTransport(Transport):
             if data := super().receive_nowait():
                 self._incoming.write(data)
             self._ended = data == b""
-            read, keep = self._tls.read, records.append
+            read, incoming = self._tls.read, self._incoming
             try:
-                while record := read(_RECORD_BYTES):
-                    keep(record)
-                self._ended = True
+                # OpenSSL takes no more from a BIO than the record that it returns.
+                while incoming.pending:
+                    if not (record := read(_RECORD_BYTES)):
+                        self._ended = True
+                        break
+                    records.append(record)
             except ssl.SSLWantReadError:
                 pass
             except ssl.SSLError as error:  # Raised once what came before it has been given.
@@ -133,4 +139,9 @@ async def open_transport(host: str, port: int) -> Transport:
     stream = await trio.open_tcp_stream(host, port)
     connected = socket.socket(fileno=stream.socket.detach())
     connected.setblocking(False)
+    with suppress(OSError):  # macOS refuses options once the server has hung up.
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        for name in _PROBE_OPTIONS:
+            if option := getattr(socket, name, None):
+                connected.setsockopt(socket.IPPROTO_TCP, option, _PROBE_SECONDS)
     return Transport(connected)
