@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import resource
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -13,16 +14,21 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+import trustme
+
 from benchmarks.peers.contenders import CONTENDERS, PEERS
-from benchmarks.peers.contenders.ours import JOURNAL, write_project
-from benchmarks.peers.stub import Connection, Stub
-from benchmarks.peers.workload import GC_VARIABLE, LINE, Workload
+from benchmarks.peers.contenders.ours import write_project
+from benchmarks.peers.meter import Figures
+from benchmarks.peers.stub import Connection, Status, Stub
+from benchmarks.peers.workload import GC_VARIABLE, KEY, LINE, Workload
 
-Figures = dict[str, float]
-
-CAP_SECONDS = 90
+ROOT = Path(__file__).parents[2]
+CAP_SECONDS = 75
 OUR_CAP_SECONDS = 600  # Only a hang reaches it.
-QUIET = {
+ENVIRONMENT = {
+    "AETHER_ORCHESTRA_TRUST": "1",
+    "BENCH_KEY": KEY,
+    "AGNO_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
@@ -45,7 +51,7 @@ def place() -> Iterator[tuple[Path, dict[str, str]]]:
         home = Path(folder).resolve()
         (home / "project").mkdir()
         kept = {name: os.environ[name] for name in ("PATH", GC_VARIABLE) if name in os.environ}
-        yield home / "project", QUIET | {"HOME": str(home), "AETHER_ORCHESTRA_TRUST": "1"} | kept
+        yield home / "project", ENVIRONMENT | {"HOME": str(home)} | kept
 
 
 def run_workload(name: str, workload: Workload) -> Figures | None:
@@ -56,23 +62,37 @@ def run_workload(name: str, workload: Workload) -> Figures | None:
         stub = Stub(workload, file)
         if (figures := asyncio.run(_serve(stub, name, root, environ))) is None:
             return None
-        figures["journal_kb"] = (
-            sum(f.stat().st_size for f in root.parent.glob(f"{JOURNAL}*")) / 1024
-        )
+        journals = root.parent.rglob("journals/*.db*")
+        figures["journal_kb"] = sum(file.stat().st_size for file in journals) / 1024
     seen = figures | asdict(stub.counts)
     expected = {"requests": workload.children, "unread": 0, "in_flight": 0}
     if not workload.cancel:
         expected |= {"requests": workload.children * workload.turns, "succeeded": workload.children}
     if any(seen[key] != value for key, value in expected.items()):
         sys.exit(f"{name} on {workload}: expected {expected}, got {seen}")
-    return seen
+    pauses = workload.children * (workload.turns - 1)
+    return seen | {"pause_ms": seen["pause_seconds"] * 1000 / pauses}
+
+
+def _tls(folder: Path, environ: dict[str, str]) -> ssl.SSLContext:
+    """The server's side, with a certificate that the contender's environment will trust."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    environ["SSL_CERT_FILE"] = str(folder / "authority.pem")
+    authority.cert_pem.write_to_path(environ["SSL_CERT_FILE"])
+    return context
 
 
 async def _serve(stub: Stub, name: str, root: Path, environ: dict[str, str]) -> Figures | None:
     listen = asyncio.get_running_loop().create_server
-    async with await listen(lambda: Connection(stub), "127.0.0.1", 0, backlog=16384) as server:
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        arguments = name, url, str(root), json.dumps(asdict(stub.workload))
+    tls = _tls(root.parent, environ) if stub.workload.tls else None
+    async with (
+        await listen(lambda: Connection(stub, tls), "127.0.0.1", 0, backlog=16384) as model,
+        await listen(lambda: Status(stub), "127.0.0.1", 0) as status,
+    ):
+        port, status_port = (server.sockets[0].getsockname()[1] for server in (model, status))
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
+        arguments = name, url, str(status_port), str(root), json.dumps(asdict(stub.workload))
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "benchmarks.peers.meter", *arguments),
             stdout=subprocess.PIPE,
@@ -110,9 +130,9 @@ def run_server(ours: bool) -> Figures:
     command = [server] if ours else [sys.executable, "-c", EMPTY_SERVER]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with place() as (root, environ):
-        write_project("http://127.0.0.1", root)  # No child runs, so nothing is contacted.
+        write_project("http://127.0.0.1", root, "chat")  # No child runs, so nothing is contacted.
         began = time.perf_counter()
-        with subprocess.Popen(command, env=environ | {"BENCH_KEY": "x"}, cwd=root, **pipes) as it:
+        with subprocess.Popen(command, env=environ, cwd=root, **pipes) as it:
 
             def send(**message: object) -> None:
                 print(json.dumps({"jsonrpc": "2.0", **message}), file=it.stdin, flush=True)
@@ -126,6 +146,19 @@ def run_server(ours: bool) -> Figures:
     if bool(tools) != ours:
         sys.exit(f"{command} listed {tools}")
     return {"start_ms": seconds * 1000}
+
+
+def run_other(name: str) -> str:
+    """What a benchmark that needs no peers prints, even if it then fails for a missed aim."""
+    with place() as (_, environ):
+        done = subprocess.run(
+            [sys.executable, "-m", f"benchmarks.{name}"],
+            env=environ | {"PYTHONPATH": "tests"},
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+    return done.stdout + "failed" * bool(done.returncode)
 
 
 def allow_open_files() -> None:

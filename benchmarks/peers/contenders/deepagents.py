@@ -7,11 +7,10 @@ from benchmarks.peers.contenders.langchain import open_graph
 from benchmarks.peers.workload import SYSTEM
 
 
-def open_batch(url, root):
+def open_batch(url, root, api):
     backend = FilesystemBackend(root, virtual_mode=False)  # The model names a real path.
 
     def create(model):
-        model.profile = {"max_input_tokens": 1_000_000}  # Otherwise it summarizes at 200 turns.
         return create_deep_agent(model, system_prompt=SYSTEM, backend=backend)
 
-    return open_graph(url, create)
+    return open_graph(url, api, create)

@@ -17,7 +17,7 @@ from benchmarks.peers.workload import KEY, MAX_TURNS, MODEL, SYSTEM, read_file
 
 
 @asynccontextmanager
-async def open_batch(url, root):
+async def open_batch(url, root, api):
     set_tracing_disabled(True)
     async with AsyncOpenAI(base_url=f"{url}/v1", api_key=KEY, http_client=http_client()) as client:
         agent = Agent(

@@ -1,18 +1,19 @@
-"""The whole product: all the coding tools, a key to hide, budgets, evidence and the journal."""
+"""The whole product: all the coding tools, a key to hide, budgets, evidence and the journal.
+
+Only the limits on requests in flight and on turns are raised, which the workloads need.
+"""
 
 import json
-import os
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aether_orchestra import Job, Succeeded, open_orchestra
-from benchmarks.peers.workload import KEY, MAX_TURNS, MODEL, SYSTEM
+from benchmarks.peers.workload import MAX_TURNS, MODEL, SYSTEM
 
 ON_TRIO = True
-JOURNAL = "journal.db"
 
 
-def write_project(url: str, root: Path) -> None:
+def write_project(url: str, root: Path, api: str) -> None:
     model = f"bench:{MODEL}"
     settings = {
         "agents": [
@@ -21,12 +22,12 @@ def write_project(url: str, root: Path) -> None:
         "prompts": [{"type": "text", "text": SYSTEM}],
         "mcps": [{"type": "inline", "servers": {"coding": {"type": "in-memory"}}}],
     }
-    facts = {"contextWindow": 1_000_000, "inputUsdPerMtok": 1, "outputUsdPerMtok": 5}
-    budgets = {"maxTokens": 10**10, "maxCostUsd": 100_000}
+    # Cheap enough for 10,000 children to stay within the default budgets.
+    facts = {"contextWindow": 1_000_000, "inputUsdPerMtok": 0.01, "outputUsdPerMtok": 0.05}
     orchestra = {
-        "providers": {"bench": {"api": "chat", "url": f"{url}/v1", "keyEnv": "BENCH_KEY"}},
+        "providers": {"bench": {"api": api, "url": f"{url}/v1", "keyEnv": "BENCH_KEY"}},
         "models": {model: facts},
-        "limits": {"maxConcurrency": 10_000, "maxTurns": MAX_TURNS, **budgets},
+        "limits": {"maxConcurrency": 10_000, "maxTurns": MAX_TURNS},
     }
     (root / ".aether").mkdir()
     (root / ".aether/settings.json").write_text(json.dumps(settings))
@@ -43,10 +44,9 @@ def summary(outcome) -> str:
 
 
 @asynccontextmanager
-async def open_batch(url, root):
-    os.environ["BENCH_KEY"] = KEY
-    write_project(url, root)
-    async with open_orchestra(root, journal=root.parent / JOURNAL) as orchestra:
+async def open_batch(url, root, api):
+    write_project(url, root, api)
+    async with open_orchestra(root, journal=True) as orchestra:
 
         async def batch(prompt, children):
             return list(map(summary, await orchestra.run([Job("worker", prompt)] * children)))

@@ -17,7 +17,7 @@ async def drain(context, events):
 
 
 @asynccontextmanager
-async def open_batch(url, root):
+async def open_batch(url, root, api):
     async with AsyncOpenAI(base_url=f"{url}/v1", api_key=KEY, http_client=http_client()) as client:
         model = OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
         agent = Agent(model, instructions=SYSTEM, tools=[read_file])
