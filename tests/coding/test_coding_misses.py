@@ -140,3 +140,25 @@ def test_an_image_is_shown_unless_it_would_fail_the_request(project, model):
     assert base64.b64encode(PNG).decode() in sent
     assert "damaged or unfinished" in sent
     assert "32,512 pixels" in sent
+
+
+def test_a_search_that_misses_by_its_form_is_taken_or_explained(project, use):
+    project.write("{{name}}/README.md", "one\r\ntwo\r\nthree\r\n")
+    braces, lines, case, none, plain = use(
+        ("find", {"pattern": "**/{{name}}/*.md"}),
+        ("grep", {"pattern": r"one.*\ntw.*"}),
+        ("find", {"pattern": "readme.*"}),
+        ("grep", {"pattern": "one", "glob": "*.rst"}),
+        ("grep", {"pattern": "four", "glob": "*.md"}),
+    )
+    assert braces == "{{name}}/README.md"
+    assert lines == "{{name}}/README.md:1:one\n{{name}}/README.md:2:two"
+    assert "another case match, such as {{name}}/README.md" in case
+    assert "No file that was searched has such a name" in none
+    assert plain == "No matches."
+
+
+def test_an_edit_that_copied_line_numbers_is_told_so(project, use):
+    project.write("a", "one\ntwo\n")
+    edit = {"path": "a", "oldString": "    1\tone\n    2\ttwo", "newString": "three"}
+    assert "Leave out the line numbers" in use(("read_file", {"path": "a"}), ("edit_file", edit))[1]

@@ -126,3 +126,28 @@ def test_no_cut_of_a_long_line_shows_a_part_of_a_secret(project, use, monkeypatc
     project.write("a", f"{'x' * 1990}{TOKEN}{'y' * 110}rare{'z' * 900}\n")
     results = use(read(), read(column=1995), ("grep", {"pattern": "rare"}))
     assert all(HIDDEN in result and not re.search("Zq7|g7h8", result) for result in results)
+
+
+@pytest.mark.parametrize(
+    ("head", "encoding"),
+    [
+        ("#!/usr/bin/python\n# -*- coding: latin-1 -*-", "latin-1"),
+        ('<?xml version="1.0" encoding="Shift_JIS"?>', "Shift_JIS"),
+        ('<html>\n  <meta charset="windows-1252">', "windows-1252"),
+        ("名前".encode("iso2022_jp").decode(), "ISO-2022"),
+        ('<?xml version="1.0" encoding="UTF-8"?>', None),
+        ("# On encoding: why it matters", None),
+        ('page = "<meta charset=latin-1>"', None),
+    ],
+)
+def test_an_ascii_file_in_another_encoding_gets_no_utf_8(project, use, head, encoding):
+    path = project.write("a", f"{head}\nold\n")
+    _, *answers = use(read(), edit("old", "é"), write(f"{head}\nü\n"))
+    assert path.read_text() == f"{head}\n{'old' if encoding else 'ü'}\n"
+    assert [f"is in {encoding}," in each for each in answers] == [bool(encoding)] * 2
+
+
+def test_lines_that_end_in_a_bare_cr_keep_it(project, use):
+    path = project.write("a", b"1\r2\r")
+    use(read(), write("1\n3\n"))
+    assert path.read_bytes() == b"1\r3\r"

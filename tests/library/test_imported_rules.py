@@ -100,12 +100,13 @@ def test_a_denied_command_is_found_wherever_the_text_shows_it(bare):
     assert (bare.root / "open.txt").exists()
 
 
-def test_a_shell_for_some_commands_runs_no_other_and_writes_no_file(bare):
+def test_a_shell_for_some_commands_runs_no_other_and_writes_no_file(bare, model):
     claude(bare, "tools: Bash(echo:*), Write(docs/**)")
     commands = ["echo a 2>/dev/null", "echo a; touch b", "echo $(touch b)", "echo a > b", "> b"]
     results = bare.play(*map(bash, commands), write("docs/c"), write("b"))
     assert refused(results) == [False, True, True, True, True, False, True]
-    assert "What is allowed: echo *" in results[1]
+    assert "What is allowed: echo *. " in results[1]
+    assert "You may run only these commands: echo *\n" in model.requests[0].system
     assert not (bare.root / "b").exists()
     assert any("can get past them" in problem.message for problem in check(bare.root))
 

@@ -97,6 +97,7 @@ RESTRICTIONS = [
     ("claude", "toolchain: rust\nrelated_tools: [a__b]\naccessibility: high", ALL),
     ("claude", "disable-model-invocation: false\nblockchain: x\nreadonly: false", ALL),
     ("claude", "dependencies:\n  tools: [git]\ncategory: read-only\ntool_count: 3", ALL),
+    ("claude", "permissions_doc: see the wiki\nisolation_note: none needed", ALL),
     ("claude", "permissionMode: dontAsk", LOOK),
     ("claude", "tools: Bash\ndisallowedTools: Bash", set()),
     ("claude", "permissionMode: plan", LOOK | GIT | WEB),

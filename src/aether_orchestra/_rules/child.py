@@ -107,20 +107,29 @@ class ChildRules:
         return rule is None or rule.effect == "ask"
 
     def summary(self) -> str:
-        """What a child could not otherwise know: a search does not say what it left out."""
-        hidden = [rule for rule in self.rules.about("read") if rule.effect != "allow"]
-        if not hidden:
-            return ""
-        names = one_line(", ".join(dict.fromkeys(rule.pattern for rule in hidden)), 600)
-        return f"Rules close some files to you, and searches and listings leave them out: {names}"
+        """What a child would otherwise learn by a refusal, or from a search never."""
+        lines = []
+        if hidden := [rule for rule in self.rules.about("read") if rule.effect != "allow"]:
+            names = one_line(", ".join(dict.fromkeys(rule.pattern for rule in hidden)), 600)
+            lines.append(
+                f"Rules close some files to you, and searches and listings leave them out: {names}"
+            )
+        default = self.rules.default("run")
+        if default and default.effect == "deny" and (allowed := self._exceptions(default)):
+            lines.append(f"You may run only these commands: {one_line(', '.join(allowed), 800)}")
+        return "\n".join(lines)
+
+    def _exceptions(self, default: Rule) -> list[str]:
+        siblings = next(rules for rules in self.rules.lists if default in rules)
+        found = [r.pattern for r in siblings if (r.action, r.effect) == (default.action, "allow")]
+        # Claude's `npm test:*` stands beside `npm test *`, which says it more plainly.
+        return [each for each in found if f"{each.removesuffix(':*')} *" not in found]
 
     def _check(self, action: Action, subject: str, matches: Callable[[Rule], bool]) -> None:
         rule = self.rules.objection(action, matches)
         if rule is None or (rule.effect == "ask" and _APPROVED.get() == self.child_id):
             return
-        siblings = next(rules for rules in self.rules.lists if rule in rules)
-        allowed = [r.pattern for r in siblings if (r.action, r.effect) == (action, "allow")]
-        raise Refused(rule, subject, allowed if rule.is_default else [])
+        raise Refused(rule, subject, self._exceptions(rule) if rule.is_default else [])
 
     def _check_path(self, action: Action, path: Path, *, defaults: bool = True) -> None:
         if not self.rules.limit(action):

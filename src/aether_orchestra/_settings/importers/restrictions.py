@@ -25,12 +25,15 @@ _LIMITED = (
     "|shell|bash|reads?|writes?|edits?|network|web|access|mode|list|only|default|rules?|for|ed"
 )
 _ACCESS_KEY = re.compile(rf"(?:{_LIMITED})*(?:{_LIMITING})(?:{_LIMITING}|{_LIMITED})*")
+_REMARKS = ("doc", "docs", "note", "notes", "comment", "reason", "help", "info")
 _GRANTS_ALL = re.compile(r"enabled?:true|(?:disabled?|readonly|sandbox(?:ed)?|restricted):false")
 
 
 def restricts(key: str, value: object) -> bool:
     name = squash(key)
     if isinstance(value, str) and _GRANTS_ALL.fullmatch(f"{name}:{value.lower()}"):
+        return False
+    if name.endswith(_REMARKS):
         return False
     if _ACCESS_KEY.fullmatch(name[:60]) or near_miss(name, _KNOWN, 0.8):
         return True

@@ -28,6 +28,7 @@ MAX_REPLACEMENTS = 100_000
 _LINES_NAMED = 5
 _LOOK_AHEAD_BYTES = 4096
 _MASK = HIDDEN.encode()
+_NUMBERED = re.compile(rb"(?m)^ *\d+\t")
 # In Shift-JIS, GBK and Big5, a character's second byte may be one that ASCII has too.
 _INSIDE_CHARACTER = re.compile(rb"[\x81-\xfe][0-9\x40-\x7e]")
 
@@ -65,6 +66,8 @@ def _occurrences(text: bytes, old: bytes, step: int) -> Iterator[int]:
 
 
 def _way_on(text: bytes, old: bytes, new: bytes) -> str:
+    if (bare := _NUMBERED.sub(b"", old)) != old and bare.strip() and bare in text:
+        return "Leave out the line numbers, and the tab after each; they are not in the file."
     near = nearest_text(text.decode("utf-8-sig", "replace"), old.decode())
     if len(new.strip()) > 10 and text.count(new) == 1:
         line = text.count(b"\n", 0, text.find(new)) + 1

@@ -21,7 +21,7 @@ from aether_orchestra._tools.coding import disk
 from aether_orchestra._tools.coding.edits import MAX_FILE_BYTES, Edit, apply_edits
 from aether_orchestra._tools.coding.pages import Page, read_page
 from aether_orchestra._tools.coding.permissions import Permissions
-from aether_orchestra._tools.coding.rewriting import Seen, rewritten, unseen
+from aether_orchestra._tools.coding.rewriting import Seen, refuse_mixing, rewritten, unseen
 from aether_orchestra._tools.coding.rules import Rules
 from aether_orchestra._tools.coding.workspace import Workspace, explained
 from aether_orchestra._tools.env_files import EnvFiles
@@ -173,6 +173,7 @@ class FileTools:
             data, lines = apply_edits(old, edits, self._workspace.environment.secrets)
             if data == old:
                 raise ToolError("These edits change nothing: newString is the same as oldString.")
+            refuse_mixing(file_path, old, data)
             after = disk.replace(path, data)
             places = [*map(str, dict.fromkeys(lines))]
             where = ", ".join(places[:_LINES_NAMED]) + ("…" if places[_LINES_NAMED:] else "")

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 
 from attrs import define, field
 
@@ -12,6 +13,14 @@ from aether_orchestra._tools.masks import refuse_mask
 from aether_orchestra._util.secrets import HIDDEN, Secrets
 
 _LINE = re.compile(rb"([^\n]*?)(\r?\n)")
+
+# Where Python, Ruby, XML, HTML and CSS say which encoding a file is in.
+_DECLARED = re.compile(
+    rb"""(?ix) (?: \A(?:.*\n)?[ \t]*\#.*?coding | \A<\?xml[^>]*?encoding | \A@charset
+    | (?:\A|\n|>)[ \t]*<meta\s[^<>]*?charset ) [:= ]+ ["']? ([\w.-]+)"""
+)
+_DECLARED_WITHIN_BYTES = 1024
+_ISO_2022 = re.compile(rb"\x1b\$(?:[@B]|[()][A-D])")
 
 
 @define
@@ -47,6 +56,21 @@ def is_utf8(data: bytes) -> bool:
     return True
 
 
+def refuse_mixing(given: str, old: bytes, new: bytes) -> None:
+    """Bytes that are all ASCII are valid UTF-8, though the file may be in another encoding."""
+    if new.isascii() or not old.isascii():
+        return
+    name = "ISO-2022" if _ISO_2022.search(new) else ""
+    if found := _DECLARED.search(new, 0, _DECLARED_WITHIN_BYTES):
+        with suppress(LookupError):
+            name = name if codecs.lookup(found[1].decode()).name == "utf-8" else found[1].decode()
+    if name:
+        raise ToolError(
+            f"{given} is in {name}, and text beyond ASCII would be written in UTF-8, which would "
+            "mix two encodings. Nothing was changed. Write such characters as escapes."
+        )
+
+
 def unseen(given: str, seen: bytes) -> ToolError:
     """The refusal for a file of which the child knows only the start, `seen`."""
     seen = seen.removeprefix(codecs.BOM_UTF8)
@@ -73,7 +97,10 @@ def rewritten(given: str, old: bytes, new: bytes, secrets: Secrets) -> bytes:
         )
     if HIDDEN.encode() not in body:
         refuse_mask(new.decode())
-    if b"\r\n" in body and b"\r\n" not in new:
+    refuse_mixing(given, old, new)
+    if b"\r" in body and b"\n" not in body and b"\r" not in new:
+        new = new.replace(b"\n", b"\r")
+    elif b"\r\n" in body and b"\r\n" not in new:
         new = _with_endings_of(body, new)
     return new if body == old else codecs.BOM_UTF8 + new.removeprefix(codecs.BOM_UTF8)
 

@@ -81,10 +81,11 @@ def _program() -> str:
 
 def pattern_flags(pattern: str, *, multiline: bool) -> list[str]:
     """The flags for a pattern, such that it matches a file with CRLF endings as one with LF."""
-    if not multiline:
-        return ["--crlf", f"--regexp={pattern}"]
     either = _NEWLINE_OUTSIDE_CLASS.sub(lambda m: r"(?:\r?\n)" if m[1] else m[0], pattern)
-    return ["--crlf", "--multiline", "--multiline-dotall", f"--regexp={either}"]
+    if multiline:
+        return ["--crlf", "--multiline", "--multiline-dotall", f"--regexp={either}"]
+    # A pattern that spells out a line break can only mean to span lines.
+    return ["--crlf", *["--multiline"] * (either != pattern), f"--regexp={either}"]
 
 
 def name_flags(glob: str | None, kind: str | None = None) -> list[str]:

@@ -77,6 +77,7 @@ class Scope:
             notes = [output.shortfall]
         else:
             notes = [await self._ignored(wider, flags)]
+        notes = [*notes, None if any(notes) else await self._missed_names(flags)]
         return output, list(filter(None, [*notes, *await self._links_and_folders()]))
 
     async def run(
@@ -97,9 +98,12 @@ class Scope:
     async def as_name_or_glob(self, flags: Sequence[str]) -> ripgrep.Output:
         """Brackets are first taken as a part of a name, as in `app/[id]/page.tsx`."""
         glob = self.glob or ""
-        if "]" not in glob or "\\" in glob:
+        # Braces without a comma offer no choice, as in `{{cookiecutter.name}}`.
+        marks = r"[\[\]]" if "," in glob else r"[\[\]{}]"
+        as_name = re.sub(marks, r"\\\g<0>", glob)
+        if as_name == glob or "\\" in glob or not re.search(r"[\]}]", glob):
             return await self.run(flags)
-        output = await evolve(self, glob=re.sub(r"[\[\]]", r"\\\g<0>", glob)).run(flags)
+        output = await evolve(self, glob=as_name).run(flags)
         try:
             return output if output.text else await self.run(flags)
         except ToolError:  # such as `[user-id]`, which is no class of characters
@@ -124,6 +128,18 @@ class Scope:
             some = ", ".join(sorted(tops.values())[:_MAX_NAMED])
             return f"Files that git ignores match, such as {some}. Give one or its folder as path."
         return "Files that git ignores were not all searched." if output.shortfall else None
+
+    async def _missed_names(self, flags: Sequence[str]) -> str | None:
+        """A search of no files at all says nothing about their text."""
+        finding = "--files" in flags
+        if not self.glob or (not finding and (await self.as_name_or_glob(["--files"])).text):
+            return None
+        if not re.search(r"[\[\\]", self.glob):
+            either = re.sub("[a-zA-Z]", lambda m: f"[{m[0]}{m[0].swapcase()}]", self.glob)
+            if found := (await evolve(self, glob=either).run(["--files"])).files():
+                some = ", ".join(map(self.show, found[:_MAX_NAMED]))
+                return f"Only names in another case match, such as {some}."
+        return None if finding else "No file that was searched has such a name."
 
     async def _links_and_folders(self) -> list[str]:
         """Links that could hide a match, and folders of the name that was asked for."""
