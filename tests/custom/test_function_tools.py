@@ -151,13 +151,14 @@ def test_blocking_tools_overlap_in_threads_and_can_be_wrapped(api):
         return barrier.wait() >= 0
 
     class Wrapped:
-        spec = as_tool(meet, name="wrapped").spec
+        spec = as_tool(meet, name="wrapped", hints={"readOnly": True}).spec
 
         async def __call__(self, arguments, context):
             return await as_tool(meet)(arguments, context)
 
     calls = call("meet"), call("wrapped")
-    assert results([meet, Wrapped()], *calls, run=api.run_sync) == ["true", "true"]
+    tools = [as_tool(meet, hints={"readOnly": True}), Wrapped()]
+    assert results(tools, *calls, run=api.run_sync) == ["true", "true"]
 
 
 def spread(*values: int): ...
