@@ -42,7 +42,7 @@ def test_the_table_and_the_result_show_the_share_of_input_that_was_cached(projec
     with run(project, "warm", "cold", "slow") as window:
         text = window.until(lambda text: "2 done" in text)
         head, warm, cold, _, total = text.splitlines()[-5:]
-        assert [line.split()[-3] for line in (head, warm, cold)] == ["cached", "99%", "0%"]
+        assert [line.split()[-4] for line in (head, warm, cold)] == ["cached", "99%", "0%"]
         assert "2.0k tokens · 49% of input cached" in total
         window.type("\x03")
         window.finish()

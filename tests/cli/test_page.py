@@ -67,7 +67,7 @@ def test_text_stays_text_and_the_page_needs_nothing_else(project, model):
         report(
             f"{MARKUP}\x00\u202e",
             details=MARKUP,
-            artifacts=[{"path": MARKUP, "relation": "modified"}],
+            artifacts=[{"path": MARKUP, "relation": "read"}],
         ),
     )
     jobs = [Job(MARKUP, MARKUP), Job(f"no{MARKUP}", "Go.")]

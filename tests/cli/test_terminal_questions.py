@@ -130,7 +130,8 @@ def test_a_form_is_filled_in_then_a_question_dismissed_then_ctrl_c(project, mode
         assert [item["reason"] for item in screen.items()] == ["cancelled"]
     assert screen.process.returncode == 130
     form, no, dismissed = model.requests[-1].results
-    assert form == "accepted: true\ndata: {age: 41, pets: [cat, dog], city: Oslo, note: 探す}"
+    data = "age: 41", "pets:", "- cat", "- dog", "city: Oslo", "note: 探す"
+    assert form == "\n  ".join(["accepted: true\ndata:", *data])
     assert no == "accepted: false"
     assert "dismissed" in dismissed
     assert not (project.root / "made").exists()
