@@ -1,7 +1,13 @@
 """Runs batches of LLM sub-agents. Start with `open_orchestra`, `run_sync` or `open_batch`."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+if sys.platform == "win32":  # Our commands end with the message alone, and a program can catch it.
+    raise (SystemExit if "aether-orchestra" in sys.argv[0][-40:] else ImportError)(
+        "Aether Orchestra needs Linux or macOS. On Windows, install and run it in WSL."
+    )
 
 from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.errors import (
@@ -64,6 +70,7 @@ from aether_orchestra._util.text import printable
 _LAZY = {
     "SpawnRequest": "_delegation.arguments",
     "parse_spawn": "_delegation.arguments",
+    "Caller": "_delegation.call",
     "ParentCall": "_delegation.call",
     "fit_result": "_delegation.fit",
     "batch_result": "_delegation.result",
@@ -89,7 +96,7 @@ _LAZY = {
 }
 if TYPE_CHECKING:
     from aether_orchestra._delegation.arguments import SpawnRequest, parse_spawn
-    from aether_orchestra._delegation.call import ParentCall
+    from aether_orchestra._delegation.call import Caller, ParentCall
     from aether_orchestra._delegation.fit import fit_result
     from aether_orchestra._delegation.result import batch_result
     from aether_orchestra._delegation.tool import SpawnTool
@@ -128,6 +135,7 @@ __all__ = [
     "AssistantMessage",
     "Batch",
     "BatchSummary",
+    "Caller",
     "Changes",
     "Check",
     "ChildEnded",

@@ -24,7 +24,7 @@ from aether_orchestra._runners.protocol import ChildRunner, run_once
 from aether_orchestra._runners.report import with_report
 from aether_orchestra._util.groups import unwrapped
 
-_NEED_A_PROJECT = ("check", "sandbox", "isolation", "resume", "start_from")
+_NEED_A_PROJECT = ("check", "sandbox", "read_only", "isolation", "resume", "start_from")
 
 
 @asynccontextmanager

@@ -5,6 +5,10 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import Literal
+
+if sys.platform == "win32":
+    import aether_orchestra  # noqa: F401 - It says what to use instead.
 
 import click
 
@@ -20,8 +24,7 @@ __all__ = ["main"]
     "--dir",
     "root",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    help="The folder that holds .aether/settings.json. Default: the current one.",
+    help="The folder that holds .aether/. Default: the nearest, from the host's folder up.",
 )
 @click.option("--model", metavar="MODEL", help="Run every agent on this provider:model.")
 @click.option(
@@ -30,8 +33,26 @@ __all__ = ["main"]
     help="Serve Streamable HTTP at /mcp. HOST is 127.0.0.1 by default, and port 0 takes a free "
     f"one. Callers need a token: {TOKEN_VARIABLE}, or else one that the server makes.",
 )
+@click.option(
+    "--results",
+    type=click.Choice(["short", "full"]),
+    help="Short results are for a model to read, and full ones for a program. Default: short for "
+    "the hosts that `install` knows.",
+)
+@click.option(
+    "--host-timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="When the host cancels a call. Calls answer before then, and the work goes on.",
+)
 @click.version_option(package_name="aether-orchestra", prog_name="aether-orchestra-mcp")
-def main(root: Path, model: str | None, http: str | None) -> None:
+def main(
+    root: Path | None,
+    model: str | None,
+    http: str | None,
+    results: Literal["short", "full"] | None,
+    host_timeout: float | None,
+) -> None:
     """Serve sub-agents to an MCP host, on stdin and stdout or over HTTP."""
     # Outside `serve` nothing needs stopping, so Ctrl-C may simply end the process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -48,10 +69,12 @@ def main(root: Path, model: str | None, http: str | None) -> None:
     gc.disable()
     import trio
 
+    from aether_orchestra_mcp.hosts import HostOptions
     from aether_orchestra_mcp.server import serve
     from aether_orchestra_mcp.transports.stderr import guard_stderr
 
     gc.freeze()
     gc.enable()
     guard_stderr()
-    sys.exit(trio.run(serve, root, model, endpoint))
+    host = HostOptions(local=endpoint is None, results=results, timeout=host_timeout)
+    sys.exit(trio.run(serve, root, model, host, endpoint))

@@ -12,7 +12,8 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from aether_orchestra import Orchestra, SpawnTool, ToolSpec
+from aether_orchestra import Orchestra, OrchestraError, SpawnTool, ToolSpec
+from aether_orchestra_mcp.projects import Projects
 from aether_orchestra_mcp.tasks.dialects import TaskServer
 
 _POLL_SECONDS = 2
@@ -23,6 +24,8 @@ _MAX_LISTENERS = 1024
 _ERROR_CHARS = 600
 # Claude Code's own cap, at its highest: `maxResultChars` is what decides.
 _META = {"anthropic/maxResultSizeChars": 500_000}
+# Without it, Claude Code hides a tool behind its tool search.
+_AT_ONCE = {"anthropic/alwaysLoad": True}
 
 
 def _tool(spec: ToolSpec | SpawnTool) -> types.Tool:
@@ -38,6 +41,7 @@ def _tool(spec: ToolSpec | SpawnTool) -> types.Tool:
 
 def list_tools(orchestra: Orchestra) -> list[types.Tool]:
     spawn = _tool(orchestra.spawn_spec)
+    spawn.meta = _META | _AT_ONCE
     spawn.execution = types.ToolExecution(task_support="optional")
     if errors := [each.message for each in orchestra.problems if each.severity == "error"]:
         spawn.description = f"{spawn.description}\nSettings error: {errors[0][:_ERROR_CHARS]}"
@@ -48,11 +52,11 @@ def list_tools(orchestra: Orchestra) -> list[types.Tool]:
 class ToolListing:
     """Answers a server's `tools/list`, and tells its clients when the answer changes."""
 
-    def __init__(self, orchestra: Orchestra, server: TaskServer) -> None:
-        self._orchestra = orchestra
+    def __init__(self, projects: Projects, server: TaskServer) -> None:
+        self._projects = projects
         self._server = server
-        self._tools = list_tools(orchestra)
-        self._problems = orchestra.problems
+        self._tools = list_tools(projects.current)
+        self._problems = projects.current.problems
         self._modern = InMemorySubscriptionBus()
         self._legacy: dict[int, ServerSession] = {}
         server.tools_change = True
@@ -69,6 +73,8 @@ class ToolListing:
             await self._update()
 
     async def _list(self, context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
+        with suppress(OrchestraError):  # A call says what is wrong with the host's project.
+            await self._projects.follow(context)
         await self._update()
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             # A session lasts one request, but its `client_params` are its connection's.
@@ -80,14 +86,15 @@ class ToolListing:
         return types.ListToolsResult(tools=self._tools)
 
     async def _update(self) -> None:
-        await self._orchestra.refresh()
-        known, self._problems = self._problems, self._orchestra.problems
+        await self._projects.current.refresh()
+        orchestra = self._projects.current
+        known, self._problems = self._problems, orchestra.problems
         for problem in self._problems:
             if problem not in known:
                 print(problem, file=sys.stderr)
-        if (tools := list_tools(self._orchestra)) != self._tools:
+        if (tools := list_tools(orchestra)) != self._tools:
             self._tools = tools
-            self._server.instructions = self._orchestra.spawn_instructions
+            self._server.instructions = self._projects.instructions
             for session in self._legacy.values():
                 self._server.store.nursery.start_soon(_notify, session)
             await self._modern.publish(ToolsListChanged())

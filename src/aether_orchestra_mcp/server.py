@@ -4,38 +4,45 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
 
 import trio
+from mcp import types
 
-from aether_orchestra import Orchestra, OrchestraError, __version__, open_orchestra
+from aether_orchestra import OrchestraError, __version__
+from aether_orchestra_mcp.hosts import HostOptions
 from aether_orchestra_mcp.listing import ToolListing, list_tools
+from aether_orchestra_mcp.projects import Projects
 from aether_orchestra_mcp.tasks.dialects import TaskServer
 from aether_orchestra_mcp.tasks.store import open_task_store
 from aether_orchestra_mcp.tools import ToolCalls
 from aether_orchestra_mcp.transports.http_address import HttpEndpoint
 from aether_orchestra_mcp.transports.stdio import serve_stdio
-from aether_orchestra_mcp.waiting import recall
 
 
 @asynccontextmanager
-async def open_server(orchestra: Orchestra) -> AsyncIterator[TaskServer]:
-    """A server for any transport. Its batches are the orchestra's, and stop when that closes."""
-    async with open_task_store(partial(recall, orchestra)) as store:
+async def open_server(projects: Projects, host: HostOptions) -> AsyncIterator[TaskServer]:
+    """A server for any transport. Its batches are their orchestra's, and stop when that closes."""
+    calls = ToolCalls(projects, host)
+    async with open_task_store(calls.recall) as store:
         server = TaskServer(
             "aether-orchestra",
             version=__version__,
-            instructions=orchestra.spawn_instructions,
-            tools=list_tools(orchestra),
-            call_tool=ToolCalls(orchestra),
+            instructions=projects.instructions,
+            tools=list_tools(projects.current),
+            call_tool=calls,
             store=store,
         )
-        store.nursery.start_soon(ToolListing(orchestra, server).watch)
+        server.add_notification_handler(
+            "notifications/roots/list_changed", types.NotificationParams, projects.roots_changed
+        )
+        store.nursery.start_soon(ToolListing(projects, server).watch)
         yield server
 
 
-async def serve(root: Path, model: str | None, endpoint: HttpEndpoint | None) -> int:
+async def serve(
+    root: Path | None, model: str | None, host: HostOptions, endpoint: HttpEndpoint | None
+) -> int:
     """Serve until a signal comes, or a stdio client leaves. Return the exit code."""
     code = 0
     # The receiver outlives the clean-up, so that a second signal cannot cut it short.
@@ -48,17 +55,16 @@ async def serve(root: Path, model: str | None, endpoint: HttpEndpoint | None) ->
                 nursery.cancel_scope.cancel()
 
             nursery.start_soon(stop_on_signal)
+            projects = Projects(nursery, root, model, local=host.local)
             try:
-                async with open_orchestra(root, model=model, journal=True) as orchestra:
-                    for problem in orchestra.problems:
-                        print(problem, file=sys.stderr)
-                    async with open_server(orchestra) as server:
-                        if endpoint is None:
-                            await serve_stdio(server)
-                        else:
-                            from aether_orchestra_mcp.transports.http import serve_http  # slow
+                await projects.open(projects.root)
+                async with open_server(projects, host) as server:
+                    if endpoint is None:
+                        await serve_stdio(server)
+                    else:
+                        from aether_orchestra_mcp.transports.http import serve_http  # slow
 
-                            await serve_http(server, endpoint)
+                        await serve_http(server, endpoint)
             except OrchestraError as error:
                 print(error, file=sys.stderr)
                 code = 2

@@ -2,20 +2,24 @@
 
 from weakref import WeakValueDictionary
 
+from attrs import evolve
 from mcp import MCPError, types
 
-from aether_orchestra import Orchestra, OrchestraError, TrustError, parse_spawn
+from aether_orchestra import Answer, OrchestraError, Question, TrustError, parse_spawn
+from aether_orchestra_mcp.hosts import HostOptions, tool_result
+from aether_orchestra_mcp.projects import Projects
 from aether_orchestra_mcp.questions import QuestionRouter
 from aether_orchestra_mcp.tasks.dialects import McpCall
-from aether_orchestra_mcp.tasks.store import Json
+from aether_orchestra_mcp.tasks.foreground import RequestContext
+from aether_orchestra_mcp.tasks.store import Json, Task
 from aether_orchestra_mcp.trust import TrustQuestions
-from aether_orchestra_mcp.waiting import BatchWait, read_task_id, tool_result
+from aether_orchestra_mcp.waiting import BatchWait, read_task_id, recall
 
 SPAWN = "spawn_subagent"
 
 _NO_AGENTS = (
-    "No agent-invocable sub-agents are available. Give an agent in .aether/settings.json "
-    '"agentInvocable": true; `aether-orchestra check` shows any that an error has disabled.'
+    "No agent-invocable sub-agents are available, so do the work yourself. The user can give an "
+    'agent in .aether/settings.json "agentInvocable": true, or mend one that an error has disabled.'
 )
 _STRAY_ANSWERS = (
     "Answers need the requestState that came with their questions, unchanged. Nothing was started."
@@ -28,15 +32,16 @@ _NO_TASKS = (
 
 
 class ToolCalls:
-    """Translates calls for one orchestra.
+    """Translates calls for the current project.
 
     Between starting a call and handing it to its Task there is no checkpoint: a cancellation there
     would orphan its batch.
     """
 
-    def __init__(self, orchestra: Orchestra) -> None:
-        self._orchestra = orchestra
-        self._names = [tool.name for tool in orchestra.parent_tools]
+    def __init__(self, projects: Projects, host: HostOptions) -> None:
+        self._projects = projects
+        self._host = host
+        self._names = [tool.name for tool in projects.current.parent_tools]
         # By batch id. A running batch keeps its router alive, as its `on_question`.
         self._routers = WeakValueDictionary[str, QuestionRouter]()
         self._trust = TrustQuestions()
@@ -46,7 +51,10 @@ class ToolCalls:
             known = ", ".join(self._names)
             message = f"Unknown tool {request.name[:128]!r}; this server has {known}."
             raise MCPError(code=types.INVALID_PARAMS, message=message)
+        if question := self._projects.question(request):
+            return question
         try:
+            await self._projects.follow(request.context)
             if not self._trust.take_answer(request) and (
                 request.request_state is not None or request.input_responses
             ):
@@ -60,28 +68,45 @@ class ToolCalls:
         except OrchestraError as error:
             return request.reject(str(error))
 
+    async def recall(self, task_id: str, context: RequestContext) -> Task | None:
+        caller = evolve(self._host.caller(context), max_seconds=None)
+        return await recall(self._projects.current, task_id, caller)
+
     async def _answer(self, request: McpCall, arguments: Json) -> Json:
-        orchestra, background = self._orchestra, False
+        orchestra, background = self._projects.current, False
+        caller = self._host.caller(request.context)
         if request.name == SPAWN:  # the one tool that can be a Task
             spawn = parse_spawn(arguments)
             await orchestra.refresh()
             if spawn.jobs and not orchestra.agents:
                 raise MCPError(code=types.INVALID_PARAMS, message=_NO_AGENTS)
-            if spawn.run_in_background and not request.accepts_task:
-                return request.reject_without_tasks(_NO_TASKS)
             background = spawn.run_in_background or request.demands_task
+            warnings = self._projects.mismatch(request.context, guess=caller.short)
+            caller = evolve(caller, warnings=warnings)
+            if background and request.accepts_task:
+                caller = evolve(caller, max_seconds=None)
+            elif background and caller.short:  # The result says how to collect the reports.
+                caller, background = evolve(caller, max_seconds=0), False
+            elif background:
+                return request.reject_without_tasks(_NO_TASKS)
         router = QuestionRouter(request)
-        call = await orchestra.start_call(request.name, arguments, on_question=router.ask)
+
+        async def ask(question: Question) -> Answer | None:
+            return await router.ask(question)
+
+        call = await orchestra.start_call(request.name, arguments, caller=caller, on_question=ask)
         if (batch := call.batch) is None:
-            return tool_result(await call.result())
+            return tool_result(await call.result(), request.context)
         if call.owns:
             self._routers[batch.id] = router
+        router = self._routers.setdefault(batch.id, router)
         wait = BatchWait(
             call,
             batch,
             request=request,
-            router=self._routers.get(batch.id),
+            router=router,
             background=background,
+            labelled=not caller.short,
         )
         if background:
             return request.start_task(wait, wait.opening, batch.created_at)
@@ -91,6 +116,7 @@ class ToolCalls:
 def _arguments(request: McpCall) -> Json:
     """The call's arguments, with a Task's id taken for its batch's."""
     arguments = dict(request.arguments)
+    arguments.pop("wait_for_previous", None)  # Gemini CLI adds it to every tool, for its own use.
     for key in "batchId", "batch_id":
         if isinstance(arguments.get(key), str):
             arguments[key], _ = read_task_id(arguments[key])

@@ -4,7 +4,6 @@ The batch belongs to the orchestra. Unwinding a wait leaves it alone, so a serve
 leaves children `interrupted`; only `cancel` makes them `cancelled`.
 """
 
-import json
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -15,6 +14,7 @@ from mcp import MCPError, types
 
 from aether_orchestra import (
     Batch,
+    Caller,
     JournalError,
     Orchestra,
     OrchestraError,
@@ -22,6 +22,7 @@ from aether_orchestra import (
     UsageError,
     batch_result,
 )
+from aether_orchestra_mcp.hosts import tool_result
 from aether_orchestra_mcp.progress import send_progress, status_line, update_status
 from aether_orchestra_mcp.questions import QuestionRouter
 from aether_orchestra_mcp.tasks.dialects import McpCall, tool_error
@@ -37,13 +38,8 @@ _TITLES = {
     "wait_subagents": "Wait for agents",
     "cancel_subagents": "Cancel agents",
     "message_subagent": "Message agent",
+    "retry_subagents": "Retry agents",
 }
-
-
-def tool_result(result: Json) -> Json:
-    # Hosts differ in which of the two copies they show to their model.
-    text = {"type": "text", "text": json.dumps(result, ensure_ascii=False)}
-    return {"content": [text], "structuredContent": result, "isError": False}
 
 
 @define
@@ -55,6 +51,7 @@ class BatchWait:
     request: McpCall | None = None
     router: QuestionRouter | None = None
     background: bool = False
+    labelled: bool = True
     _waiting: trio.CancelScope = Factory(trio.CancelScope)
 
     @property
@@ -101,13 +98,14 @@ class BatchWait:
 
     async def answer(self) -> tuple[Json, str]:
         """The tool's result as things stand, and a line that sums it up."""
+        context = self.request.context if self.request else None
         try:
-            answer = tool_result(await self.call.result())
+            answer = tool_result(await self.call.result(), context)
         except OrchestraError as error:
             return tool_error(str(error)), str(error)
         whole = batch_result(self.batch, self.call.child_id)
         items, successes = whole["results"], whole["successCount"]
-        if items:
+        if items and self.labelled:
             title = _TITLES.get(self.request.name if self.request else "", "Spawn agent")
             value = f"{items[0]['agentName']} ({successes}/{len(items)})"
             answer["_meta"] = {"display": {"title": title, "value": value}}
@@ -148,11 +146,11 @@ def read_task_id(task_id: str) -> tuple[str, float | None]:
     return (timed[1], int(timed[2]) / 1000) if timed else (task_id, None)
 
 
-async def recall(orchestra: Orchestra, task_id: str) -> Task | None:
+async def recall(orchestra: Orchestra, task_id: str, caller: Caller) -> Task | None:
     """The Task of a batch in the journal, whichever process ran it or still does."""
     batch_id, seconds = read_task_id(task_id)
     try:
-        call = await orchestra.start_call("wait_subagents", {"batchId": batch_id})
+        call = await orchestra.start_call("wait_subagents", {"batchId": batch_id}, caller=caller)
     except UsageError:
         return None
     except JournalError as error:

@@ -1,6 +1,4 @@
 import json
-import shlex
-import tomllib
 
 import pytest
 from click.testing import CliRunner
@@ -60,7 +58,7 @@ def test_nothing_is_overwritten(root):
     (path := root / ".aether/settings.json").write_text("{ mine")
     output = init(root)
     assert "already exists" in output
-    assert "claude mcp add" in output
+    assert "aether-orchestra install HOST" in output
     assert path.read_text() == "{ mine"
     path.unlink()
     path.symlink_to(root / "elsewhere")
@@ -82,21 +80,11 @@ def test_it_says_when_the_starter_ends_an_unasked_import(root):
     assert "no longer imported unasked: old." in init(root)
 
 
-def test_each_hosts_lines_parse_and_name_the_server_and_the_project(root, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "k")
-    blocks = [block.partition("\n") for block in init(root).strip().split("\n\n")[1:]]
-    hosts = {title.partition(":")[0]: body for title, _, body in blocks}
+def test_aethers_entry_names_the_server_and_the_project(root):
+    printed = json.loads(init(root).strip().splitlines()[-1])
     entry = {"command": SERVER, "args": ["--project-root", str(root)]}
-    claude = ["claude", "mcp", "add", "orchestra", "--", SERVER, *entry["args"]]
-    assert shlex.split(hosts["Claude Code"]) == claude
-    codex = entry | {"env_vars": ["OPENAI_API_KEY"]}
-    assert tomllib.loads(hosts["Codex"]) == {"mcp_servers": {"orchestra": codex}}
-    keyed = entry | {"env": {"OPENAI_API_KEY": "${env:OPENAI_API_KEY}"}}
-    assert json.loads(hosts["VS Code"]) == {"servers": {"orchestra": keyed | {"type": "stdio"}}}
-    assert json.loads(hosts["Cursor"]) == {"mcpServers": {"orchestra": keyed}}
-
     path = root / ".aether/settings.json"
-    settings = json.loads(path.read_text()) | {"mcps": [json.loads(hosts["Aether"])]}
+    settings = json.loads(path.read_text()) | {"mcps": [printed]}
     path.write_text(json.dumps(settings))
     [server] = list_agents(root)[0].servers
     assert {"command": server.command, "args": list(server.args)} == entry

@@ -60,6 +60,7 @@ ToolMessage
 ToolResult
 UserMessage
 BatchSummary
+Caller
 list_batches
 prune_batches
 Agent

@@ -110,7 +110,7 @@ def test_bad_arguments_are_named_and_stop_nothing(plain, stage):
         (SPAWN, stage.batch("hang", waitSeconds=-1), "$.waitSeconds"),
         (SPAWN, stage.batch("hang", waitSeconds=True), "$.waitSeconds"),
         (SPAWN, stage.batch("hang", context=["x"]), "$.context"),
-        (WAIT, {}, '"batchId" is missing'),
+        (CANCEL, {}, '"batchId" is missing'),
         (WAIT, {"batchId": "absent"}, "no batch or child"),
         (WAIT, {"batchId": batch, "childId": ""}, "has no child"),
         (WAIT, {"batchId": batch, "offset": 0.5}, "$.offset"),

@@ -51,19 +51,28 @@ def test_another_server_answers_for_one_that_has_gone(stage, shared_client, stop
         others[1].get_task(kept["childId"])
 
 
-def test_a_second_server_follows_a_task_and_cannot_stop_it(stage, shared_client, tasker):
+def test_a_second_server_follows_steers_and_stops_a_task(stage, shared_client, tasker):
     owner = shared_client(LEGACY if tasker.modern else MODERN, True)
-    task = start(owner, stage, "gated a")
+    task = start(owner, stage, "gated a", "hang", "hang")
     state = tasker.get_task(task)
     assert state["status"] == "working"
-    assert state["statusMessage"].startswith("0 of 1 ended; task_0 worker: ")
-    with pytest.raises(RpcError, match=r"-32602: .*another process"):
-        tasker.cancel_task(task)
-    refusal = tasker.call_tool("cancel_subagents", {"batchId": task}, as_task=False)
-    assert "another process" in refusal["content"][0]["text"]
+    assert state["statusMessage"].startswith("0 of 3 ended; task_")
+
+    def use(tool, **arguments):
+        return tasker.call_tool(tool, arguments, as_task=False)
+
+    now = use("wait_subagents", batchId=task, waitSeconds=0)["structuredContent"]
+    first, second, _ = (item["childId"] for item in now["results"])
+    stage.until(lambda: stage.model.in_flight == 3)
+    use("message_subagent", childId=first, message="Be brief.", waitSeconds=0)
+    stopped = use("cancel_subagents", batchId=task, childId=second)
+    assert reasons(stopped) == [None, "cancelled", None]
     stage.gate.set()
-    outcome = tasker.await_task(task)
-    assert (outcome.status, reasons(outcome.result)) == ("completed", ["done"])
+    assert reasons(use("wait_subagents", childId=first)) == ["done"]
+    assert stage.model.requests[-1].last_user.endswith("Be brief.")
+    tasker.cancel_task(task)
+    assert owner.await_task(task).status == "cancelled"
+    assert reasons(use("wait_subagents", batchId=task)) == ["done", "cancelled", "cancelled"]
 
 
 def test_a_task_that_ended_at_wait_seconds_has_ended_for_every_server(stage, shared_client):

@@ -106,7 +106,7 @@ def test_an_unknown_tool_is_a_protocol_error(client):
 def test_lines_that_are_not_requests_do_not_end_the_connection(plain):
     for line in "", "not json", "[]", '{"jsonrpc": "2.0"}':
         plain.send_line(line)
-    assert len(plain.list_tools()) == 5
+    assert len(plain.list_tools()) == 6
 
 
 def test_progress_is_readable_and_increasing(client, stage):

@@ -92,11 +92,13 @@ class WireClient:
         timeout: float = 60.0,
         name: str = "wire",
         elicitation: Json | None = None,
+        roots: bool = False,
     ) -> None:
         self.protocol = protocol
         self.modern = protocol >= MODERN
         self.tasks = tasks
         self.elicitation = elicitation
+        self.roots = roots
         self.timeout = timeout
         self.server: Json = {}  # the `initialize` or `server/discover` result
         self.notifications: list[Json] = []
@@ -327,6 +329,8 @@ class WireClient:
 
     def _capabilities(self, tasks: bool) -> Json:
         capabilities: Json = {} if self.elicitation is None else {"elicitation": self.elicitation}
+        if self.roots:
+            capabilities["roots"] = {}
         if tasks and self.modern:
             capabilities["extensions"] = {TASKS_EXTENSION: {}}
         elif tasks:

@@ -6,6 +6,7 @@ from aether_orchestra._cli.apply import apply
 from aether_orchestra._cli.control import cancel, message, watch
 from aether_orchestra._cli.history import list_command, prune
 from aether_orchestra._cli.init import init, schema
+from aether_orchestra._cli.install import install
 from aether_orchestra._cli.login import login
 from aether_orchestra._cli.options import Group, command, json_option, say, say_json
 from aether_orchestra._cli.run import resume, retry, run
@@ -48,6 +49,6 @@ def agents(root: str, as_json: bool) -> None:
 
 for _command in (run, resume, show, apply, prune, agents, check, trust, init, schema, worker):
     main.add_command(_command)
-for _command in (watch, cancel, message, retry, login):
+for _command in (watch, cancel, message, retry, install, login):
     main.add_command(_command)
 main.add_command(list_command, "list")

@@ -3,11 +3,11 @@
 import json
 import os
 import shlex
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from aether_orchestra._cli.hosts.entries import HOSTS, NAME, server_program
 from aether_orchestra._cli.options import command, model_option, say, say_json
 from aether_orchestra._core.errors import SettingsError, UsageError
 from aether_orchestra._orchestra import project
@@ -15,7 +15,6 @@ from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.default_model import CHOICES, has_key, model_from_keys
 from aether_orchestra._settings.ownership import find_project
 
-_SERVER = "aether-orchestra-mcp"
 _READ_ONLY = {"allow": [{"readOnly": True, "openWorld": False}]}
 _AGENTS = (
     (
@@ -87,7 +86,7 @@ def init(root: str, model: str | None) -> None:
         say(f'Try: {shlex.join(words)} -t explorer "What does this project do?"')
     else:
         say(f"Kept {path}, which already exists.")
-    say(_registration(folder, _keys_needed(folder)))
+    say(_registration(folder))
 
 
 @command
@@ -131,45 +130,16 @@ def _create(path: Path, text: str) -> bool:
     return False
 
 
-def _keys_needed(folder: Path) -> list[str]:
-    from aether_orchestra._providers.catalog import PROVIDERS
-
-    keys: set[str | None] = set()
-    with suppress(SettingsError):
-        settings = project.load_project(folder)
-        for agent in settings.invocable:
-            for model in ",".join((agent.model, *agent.fallback_models)).split(","):
-                name = model.partition(":")[0]
-                own = getattr(settings.catalog.providers.get(name), "key_env", None)
-                keys.add(own or (PROVIDERS[name].key_variable if name in PROVIDERS else None))
-    return sorted(filter(None, keys))
-
-
-def _registration(folder: Path, keys: list[str]) -> str:
-    """Keys appear only by name."""
-    # A host that starts from the desktop may not have this shell's PATH.
-    beside = Path(sys.executable).with_name(_SERVER)
-    program, args = str(beside) if beside.exists() else _SERVER, ["--project-root", str(folder)]
-    entry = {"command": program, "args": args}
-    env = {"env": {key: f"${{env:{key}}}" for key in keys}} if keys else {}
+def _registration(folder: Path) -> str:
+    install = ["aether-orchestra", "install", "HOST"]
+    install += ["--dir", str(folder)] if folder != find_project() else []
     # Aether expands variables in these.
-    escaped = {"command": program.replace("$", "$$"), "args": [a.replace("$", "$$") for a in args]}
-
-    def line(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False)
-
-    codex = [f"{key} = {line(value)}" for key, value in (entry | {"env_vars": keys}).items()]
-    hosts = {
-        "Claude Code: in the project's folder, run": [
-            shlex.join(["claude", "mcp", "add", "orchestra", "--", program, *args])
-        ],
-        "Codex: add to ~/.codex/config.toml": ["[mcp_servers.orchestra]", *codex],
-        "VS Code: add to .vscode/mcp.json": [
-            line({"servers": {"orchestra": {"type": "stdio"} | entry | env}})
-        ],
-        "Cursor: add to .cursor/mcp.json": [line({"mcpServers": {"orchestra": entry | env}})],
-        'Aether: add to the "mcps" of the agent that delegates': [
-            line({"type": "inline", "servers": {"orchestra": {"type": "stdio"} | escaped}})
-        ],
-    }
-    return "".join(f"\n{host}\n  " + "\n  ".join(lines) + "\n" for host, lines in hosts.items())
+    program, *args = (
+        word.replace("$", "$$") for word in (server_program(), "--project-root", str(folder))
+    )
+    server = {"type": "stdio", "command": program, "args": args}
+    entry = json.dumps({"type": "inline", "servers": {NAME: server}}, ensure_ascii=False)
+    return (
+        f"\nTo delegate from a host ({', '.join(HOSTS)}), run\n  {shlex.join(install)}\n"
+        f'\nAether: add to the "mcps" of the agent that delegates\n  {entry}'
+    )

@@ -32,6 +32,7 @@ class Job:
     model: str | None = field(default=None, kw_only=True)
     check: str | None = field(default=None, kw_only=True)  # a key of `checks`
     sandbox: bool = field(default=False, kw_only=True)  # even if the agent asks for none
+    read_only: bool = field(default=False, kw_only=True)  # keeps only the tools that read
     isolation: Literal["worktree"] | None = field(default=None, kw_only=True)
     resume: str | None = field(default=None, kw_only=True)
     output_schema: dict[str, Any] | type | None = field(default=None, kw_only=True, hash=False)

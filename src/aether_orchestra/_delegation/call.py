@@ -9,6 +9,25 @@ from attrs import frozen
 
 from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.messages import Json
+from aether_orchestra._delegation.result import result_text
+
+
+@final
+@frozen(kw_only=True)
+class Caller:
+    """Who calls a parent's tool, for `Orchestra.start_call`.
+
+    `short` asks for short results, of at most `max_bytes`. Every call is answered within
+    `max_seconds`. The children of a `read_only` caller change no file. A `local` one can list
+    batches, and name them by the start of an id. `warnings` are added to the result.
+    """
+
+    short: bool = False
+    max_bytes: int | None = None
+    max_seconds: float | None = None
+    read_only: bool = False
+    local: bool = True
+    warnings: tuple[str, ...] = ()
 
 
 @final
@@ -37,3 +56,8 @@ class ParentCall:
     async def result(self) -> Json:
         """The tool's result, as things stand."""
         return await self._result()
+
+    @staticmethod
+    def text(result: Json) -> str:
+        """A result as the text whose size was fitted to the caller."""
+        return result_text(result)

@@ -133,14 +133,14 @@ LEAVE_RUNNING = ("runInBackground", "waitSeconds", "detach")
 
 @frozen(kw_only=True)
 class WaitArguments(ToolArguments):
-    """Get a batch's results when it ends, or after waitSeconds (default 45). Never spawn a task
-    again to get its result.
+    """Get a batch's results when it ends, or after waitSeconds (default 45). With no id, list
+    recent batches. Never spawn a task again to get its result.
     """
 
     tool = "wait_subagents"
     hints = _hints("readOnly", "idempotent")
 
-    batch_id: str
+    batch_id: str | None = None
     child_id: str | None = argument(None, "Just this one, in full detail.")
     offset: int = argument(0, "A `nextOffset`.")
     wait_seconds: float = WAIT_SECONDS
@@ -169,6 +169,18 @@ class MessageArguments(ToolArguments):
     child_id: str
     message: str
     wait_seconds: float = WAIT_SECONDS
+
+
+@frozen(kw_only=True)
+class RetryArguments(ToolArguments):
+    """Run again what failed, was cancelled or was interrupted in a batch. Successes stay."""
+
+    tool = "retry_subagents"
+    hints = _hints("destructive", "openWorld")
+
+    batch_id: str
+    model: str | None = argument(None, "One that the settings name.")
+    wait_seconds: float | None = None
 
 
 @frozen(kw_only=True)

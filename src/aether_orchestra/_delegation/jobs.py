@@ -38,8 +38,9 @@ def check_jobs(jobs: Iterable[Job]) -> tuple[Job, ...]:
             raise UsageError(f"task {index}: the model must be a key of modelAliases, as a string")
         if not isinstance(job.check, str | None):
             raise UsageError(f"task {index}: the check must be a key of checks, as a string")
-        if not isinstance(job.sandbox, bool):
-            raise UsageError(f"task {index}: sandbox must be True or False")
+        for flag in "sandbox", "read_only":
+            if not isinstance(getattr(job, flag), bool):
+                raise UsageError(f"task {index}: {flag} must be True or False")
         if job.isolation not in (None, "worktree"):
             got = one_line(repr(job.isolation), 60)
             raise UsageError(f'task {index}: isolation must be "worktree" or left out, not {got}')

@@ -1,11 +1,15 @@
 """A batch as the JSON that parents and scripts read."""
 
 import json
+import re
 
 from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.messages import Json
 from aether_orchestra._core.outcomes import Evidence, Outcome, Report, Running, Succeeded, Usage
+
+# Those that JSON allows in a string.
+_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 
 
 def batch_result(batch: Batch, child_id: str | None = None) -> Json:
@@ -33,7 +37,9 @@ def batch_result(batch: Batch, child_id: str | None = None) -> Json:
 
 
 def result_text(result: Json) -> str:
-    return json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+    """On one line, whatever a model wrote, so that its text stays inside its field."""
+    text = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+    return _LINE_BREAK.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def _status(child: Outcome | Running) -> str:

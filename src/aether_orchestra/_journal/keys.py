@@ -48,7 +48,7 @@ _OUTCOME = _keys(
 KEYS: dict[type, dict[str, str | None]] = {
     Job: _keys(
         "agent_name prompt model check sandbox isolation resume output_schema "
-        "name after start_from each"
+        "name after start_from each read_only"
     ),
     Limits: _keys(
         "max_turns timeout_seconds max_depth max_concurrency max_children max_tokens max_cost_usd "

@@ -42,7 +42,7 @@ class Admission:
         return child_id
 
     async def _follow_up(self, job: Job, child_id: str) -> Job:
-        """A follow-up, under the check and the sandbox of the child's last job.
+        """A follow-up, under the check and the confinement of the child's last job.
 
         A child that worked in an ancestor's worktree must not go on in the project's files.
         """
@@ -51,7 +51,8 @@ class Admission:
         owner = next(filter(self._changes.load, was.ancestors), None)
         if owner and not self._changes.load(child_id):
             raise UsageError(f"child {child_id} worked in the worktree of {owner}; message that")
-        return evolve(job, check=job.check or was.job.check, sandbox=job.sandbox or was.job.sandbox)
+        kept = ("check", "sandbox", "read_only")
+        return evolve(job, **{key: getattr(job, key) or getattr(was.job, key) for key in kept})
 
 
 async def glob_items(

@@ -12,7 +12,7 @@ from aether_orchestra._core.messages import Message, ToolSpec
 from aether_orchestra._core.outcomes import Job, Outcome
 from aether_orchestra._core.protocols import Model
 from aether_orchestra._core.questions import OnQuestion
-from aether_orchestra._delegation.call import ParentCall
+from aether_orchestra._delegation.call import Caller, ParentCall
 from aether_orchestra._delegation.definitions import (
     LEAVE_RUNNING,
     ApplyArguments,
@@ -22,7 +22,7 @@ from aether_orchestra._delegation.definitions import (
 from aether_orchestra._delegation.jobs import check_jobs, check_message, check_options
 from aether_orchestra._delegation.tool import SpawnTool, framework_tool
 from aether_orchestra._git.applying import Applied, apply_changes
-from aether_orchestra._orchestra.parent_tools import Caller, ParentTools
+from aether_orchestra._orchestra.parent_tools import ParentTools
 from aether_orchestra._orchestra.project import StrPath, spawn_choices
 from aether_orchestra._orchestra.runtime import Runtime, open_runtime
 from aether_orchestra._program.agents import Agent, Program
@@ -69,9 +69,10 @@ class Orchestra:
 
     @property
     def parent_tools(self) -> Sequence[SpawnTool]:
-        """All the MCP server's tools, for another framework."""
+        """All the MCP server's tools, with its short results, for another framework."""
         specs = self._tools.specs(without=["runInBackground"])
-        return [framework_tool(spec, partial(self.start_call, spec.name)) for spec in specs]
+        start = partial(self.start_call, caller=Caller(short=True))
+        return [framework_tool(spec, partial(start, spec.name)) for spec in specs]
 
     @property
     def spawn_instructions(self) -> str:
@@ -165,13 +166,18 @@ class Orchestra:
         return await apply_changes(self._runtime.changes, child_id, self._runtime.settings.root)
 
     async def start_call(
-        self, name: str, arguments: object, *, on_question: OnQuestion | None = None
+        self,
+        name: str,
+        arguments: object,
+        *,
+        caller: Caller | None = None,
+        on_question: OnQuestion | None = None,
     ) -> ParentCall:
         """Begin a call of one of `parent_tools`, for a server that does its own waiting.
 
         A mistake in the call raises `UsageError`, and starts nothing.
         """
-        return await self._tools.start(name, arguments, Caller(on_question))
+        return await self._tools.start(name, arguments, caller or Caller(), on_question)
 
     async def transcript(self, child_id: str) -> Sequence[Message]:
         """All that a child was told and has said, follow-ups included."""

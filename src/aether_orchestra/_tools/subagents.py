@@ -27,6 +27,7 @@ from aether_orchestra._delegation.definitions import (
 )
 from aether_orchestra._delegation.fit import fit_result
 from aether_orchestra._delegation.result import batch_result, result_text
+from aether_orchestra._delegation.wording import reword
 from aether_orchestra._git.applying import apply_changes
 from aether_orchestra._git.store import Store
 from aether_orchestra._rules import Refused
@@ -123,7 +124,7 @@ class _Spawn:
             raise
         except OrchestraError as error:
             raise ToolError(f"Nothing was started: {error}") from None
-        result = batch_result(batch)
+        result = reword(batch_result(batch))
         if request.run_in_background or request.wait_seconds is not None:
             unused = "runInBackground" if request.run_in_background else "waitSeconds"
             result["warnings"] = [*result.get("warnings", ()), _RAN_TO_THE_END.format(unused)]

@@ -82,6 +82,7 @@ class ParentCall(Mirror[core.ParentCall]):
     owns: bool = read("owns")
     wait = awaited(core.ParentCall.wait)
     result = awaited(core.ParentCall.result)
+    text = staticmethod(core.ParentCall.text)
 
     @property
     def batch(self) -> Batch | None:
@@ -122,7 +123,7 @@ class Orchestra(Mirror[core.Orchestra]):
 
     @property
     def parent_tools(self) -> Sequence[core.SpawnTool]:
-        """All the MCP server's tools, for another framework."""
+        """All the MCP server's tools, with its short results, for another framework."""
         return list(map(self._tool, self._engine.now(lambda: self._inner.parent_tools)))
 
     def _tool(self, tool: core.SpawnTool) -> core.SpawnTool:

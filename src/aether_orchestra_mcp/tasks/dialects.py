@@ -94,6 +94,11 @@ class McpCall:
     def input_responses(self) -> types.InputResponses:
         return self._params.input_responses or {}
 
+    def clear_answers(self) -> None:
+        """Go on as a first call, once they have been taken."""
+        blank = {"request_state": None, "input_responses": None}
+        self._params = self._params.model_copy(update=blank)
+
     @property
     def modern(self) -> bool:
         return _is_modern(self.context)
@@ -228,7 +233,7 @@ class TaskServer(Server[Any]):
     async def _find(self, context: ServerRequestContext[Any], params: _TaskParams) -> Task:
         if _is_modern(context) and not _has_extension(context):
             raise _missing_extension(f"{context.method} needs the {_EXTENSION} extension.")
-        return await self.store.find(params.task_id)
+        return await self.store.find(params.task_id, context)
 
     async def _get(self, context: ServerRequestContext[Any], params: _TaskParams) -> Json:
         task = await self._find(context, params)

@@ -15,6 +15,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 import trio
 from attrs import Factory, define
 from mcp import MCPError, types
+from mcp.server.context import ServerRequestContext
 
 from aether_orchestra_mcp.tasks.inputs import OpenQuestions
 
@@ -128,7 +129,7 @@ class Task:
 
 
 # Makes a Task, ended or not yet run, of work that the store does not have. None if there is none.
-Recall: TypeAlias = Callable[[str], Awaitable[Task | None]]
+Recall: TypeAlias = Callable[[str, ServerRequestContext[Any]], Awaitable[Task | None]]
 
 
 class TaskStore:
@@ -172,8 +173,9 @@ class TaskStore:
 
         self.nursery.start_soon(unless_closing)
 
-    async def find(self, task_id: str) -> Task:
-        if task_id not in self._tasks and self._recall and (task := await self._recall(task_id)):
+    async def find(self, task_id: str, context: ServerRequestContext[Any]) -> Task:
+        recall = None if task_id in self._tasks else self._recall
+        if recall and (task := await recall(task_id, context)):
             if task.ended.is_set():
                 return task
             if self._tasks.setdefault(task_id, task) is task:
