@@ -78,6 +78,14 @@ def test_only_its_directory_is_writable(project, works, outside, tmp_path, sandb
     assert (project.root / "sub/file").read_text() == "x\n"
 
 
+def test_the_users_credentials_are_hidden_unless_allowed(project, works, outside, monkeypatch):
+    monkeypatch.setenv("HOME", str(outside))
+    names = (".ssh/id_ed25519", ".aws/credentials", ".netrc", ".codex/auth.json", "notes.txt")
+    reads = [f"grep -q PRIVATE {project.write(outside / name, 'PRIVATE')}" for name in names]
+    assert works(*reads) == reads[-1:]
+    assert works(*reads, allowPaths=["~/.aws"]) == [reads[1], reads[-1]]
+
+
 def test_it_has_no_capabilities_and_cannot_see_the_orchestra(works):
     wanted = ["grep -q 'CapEff:\t0*$' /proc/self/status", f"! test -e /proc/{os.getpid()}"]
     assert works(*wanted) == wanted

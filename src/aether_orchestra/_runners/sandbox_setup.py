@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ from aether_orchestra._core.errors import SetupError
 from aether_orchestra._process import describe_exit, run_command
 from aether_orchestra._process.sandbox import Sandbox
 from aether_orchestra._settings.state import state_directory
+from aether_orchestra._settings.variables import expand_tilde
 from aether_orchestra._tools.coding.workspace import PROTECTED_NAMES, configuration_paths, real
 from aether_orchestra._tools.flags import relocate
 from aether_orchestra._tools.saved_output import SavedOutput
@@ -26,6 +27,14 @@ from aether_orchestra._util.programs import INSTALL_BWRAP
 from aether_orchestra._util.text import one_line
 
 _START_SECONDS = 30
+# In the home folder. With no network, a command could only pass these on to a model.
+_CREDENTIALS = (
+    *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass"),
+    *(".aws", ".azure", ".config/gcloud", ".kube", ".docker", ".vault-token", ".pypirc"),
+    *(".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli"),
+    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    *(".local/share/opencode/auth.json", ".cache/huggingface/token"),
+)
 
 
 @asynccontextmanager
@@ -59,16 +68,26 @@ def _plan(
     fixed = {*settings, *git, *map(real, ours), *(directory / name for name in PROTECTED_NAMES)}
     shown = {root, *git, *skills, *tools.settings.allow_paths}
     sockets = filter(None, ("/run", "/var/run", "/var/tmp", environ.get("XDG_RUNTIME_DIR")))
-    journals = [tools.journal] if tools.journal else []
+    ends = ("", "-wal", "-shm")
+    journals = [Path(f"{real(tools.journal)}{end}") for end in ends] if tools.journal else []
+    private = _credentials(environ, (directory, *shown))
     return Sandbox(
         program=program,
         directory=directory,
         temporary=temporary,
-        hidden=frozenset({state_directory(environ), *map(real, sockets)}),
+        hidden=frozenset(
+            {state_directory(environ), *map(real, sockets), *filter(Path.is_dir, private)}
+        ),
         shown=frozenset(p for p in shown if not p.is_relative_to(directory)),
         protected=frozenset(p for p in fixed if directory in p.parents and p.exists()),
-        masked=frozenset(Path(f"{real(p)}{end}") for p in journals for end in ("", "-wal", "-shm")),
+        masked=frozenset({*journals, *filter(Path.is_file, private)}),
     )
+
+
+def _credentials(environ: Mapping[str, str], wanted: Collection[Path]) -> list[Path]:
+    """Those of the usual places that exist, less any that the child is meant to see."""
+    places = (real(expand_tilde(Path("~", name), environ)) for name in _CREDENTIALS)
+    return [path for path in places if os.access(path, os.F_OK) and path not in wanted]
 
 
 def _trusted_path(directory: Path, tools: ToolEnvironment) -> str:
