@@ -92,6 +92,7 @@ def test_powers_in_settings_json(clone, model, settings, named):
         (worker(limits={"maxTokens": 3}), worker(limits={"maxTokens": 4}), "maxTokens"),
         (worker(sandbox=True), worker(sandbox=False), "sandbox"),
         (worker(isolation="worktree"), worker(isolation="none"), "isolation"),
+        ({"checks": {"tests": "pytest"}}, worker(check="tests"), "your check"),
         (worker(check="a") | {"checks": {"a": "x", "b": "y"}}, worker(check="b"), "check"),
     ],
 )
@@ -149,7 +150,7 @@ def test_an_ordinary_project_needs_no_approval(clone, user):
     clone.orchestra_json(
         limits={"maxTurns": 8, "maxDepth": 9, "maxCostUsd": 2, "//": "A comment."},
         tools={"deny": ["coding__bash"]},
-        agents={"worker": {"check": "tests", "sandbox": False}},
+        agents={"worker": {"sandbox": False}},
         checks={"tests": "true"},
         allowPaths=["rules"],
         modelAliases={"fast": "openai:gpt-5.5"},

@@ -82,9 +82,19 @@ def _last(settings: _Settings, *keys: str) -> str:
     return next(filter(None, (page.text(*keys) for _, _, page in reversed(settings))), "").lower()
 
 
+def _holds(settings: _Settings, value: str, *keys: str) -> bool:
+    """Whether a restriction is in force. A project can add one, but not lift the user's."""
+    return value in (_last(settings, *keys), _last(_users(settings), *keys))
+
+
+def _users(settings: _Settings) -> _Settings:
+    return [each for each in settings if not each[0].is_project]
+
+
 def _take_mode(draft: Draft, page: Markdown, settings: _Settings, own: Permissions) -> None:
     mode = page.text("permissionMode")
-    if (mode.lower() or _last(settings, "permissions", "defaultMode")) == "dontask":
+    by_default = not mode and _holds(settings, "dontask", "permissions", "defaultMode")
+    if by_default or mode.lower() == "dontask":
         # This mode refuses whatever was not approved beforehand, and only a list says what was.
         if draft.grants.allow is None:
             allowed = [e for _, _, each in settings for e in each.items("permissions", "allow")]
@@ -96,8 +106,9 @@ def _take_mode(draft: Draft, page: Markdown, settings: _Settings, own: Permissio
 
 
 def _obey_settings(draft: Draft, settings: _Settings) -> None:
-    hooks_run = _last(settings, "disableAllHooks") != "true"
     for place, path, page in settings:
+        deciding = settings if place.is_project else _users(settings)
+        hooks_run = _last(deciding, "disableAllHooks") != "true"
         source, base = place.shown(path), place.root if place.is_project else path.parent
         denials = Permissions(draft, "permissions.deny", source, place.root, base)
         _refuse_misplaced(page, source)
@@ -120,7 +131,7 @@ def _obey_settings(draft: Draft, settings: _Settings) -> None:
             )
         elif hooks_run and page.get("hooks", "PreToolUse"):
             draft.dropped.append(f"the PreToolUse hooks of {source}, which never run")
-    if _last(settings, "sandbox", "enabled") == "true":
+    if _holds(settings, "true", "sandbox", "enabled"):
         draft.confine(True, "Claude Code's sandbox setting")
 
 

@@ -155,6 +155,15 @@ def _changes_users(setting: Setting) -> Iterator[Power]:
         yield setting.power(f"replace your {shown(setting.users())} with")
 
 
+def _check(setting: Setting) -> Iterator[Power]:
+    """The user's own command, such as `pytest`, runs the project's code too."""
+    name = setting.node.value
+    if setting.users() is not None:
+        yield from _changes_users(setting)
+    elif isinstance(name, str) and setting.users("checks", name):
+        yield setting.power("run your check")
+
+
 def _unless(strictest: object, rule: Judge) -> Judge:
     return lambda setting: () if setting.node.value == strictest else rule(setting)
 
@@ -232,7 +241,7 @@ ORCHESTRA_JSON: Mapping[str, Rule] = {
         "*": {
             "limits": _LIMITS,
             "fallbackModels": [_model],
-            "check": _changes_users,
+            "check": _check,
             "isolation": _unless("worktree", _changes_users),
             "sandbox": _unless(True, _changes_users),
             "setup": _RUNS,
