@@ -69,10 +69,26 @@ def test_a_restriction_that_cannot_be_read_is_refused(project, model, fields, ca
 
 
 def test_an_entry_chooses_its_tools(project, model):
-    attach(project, model, raw_server(tools=["echo", "re*"], disabledTools=["respond", "ecko"]))
+    attach(project, model, raw_server(tools=["echo", "re*"], disabledTools=["respond", "drop"]))
     [warning] = project.run("[]").warnings
     assert model.requests[0].tools == ["ext__echo", "ext__reply"]
-    assert 'did you mean "ext__echo"' in warning
+    assert '"ext__drop" matches no tool' in warning
+
+
+@pytest.mark.parametrize("denial", ["Respond", "respnd", "ext__respond", "Resp*"])
+def test_a_misspelt_denial_of_a_tool_that_is_there_stops_the_child(project, model, denial):
+    attach(project, model, raw_server(disabledTools=[denial]))
+    outcome = project.run("[]")
+    assert (outcome.reason, model.requests) == ("setup_failed", [])
+    assert 'did you mean its tool "respond"?' in outcome.error
+
+
+def test_one_in_a_filter_does_too_unless_the_tool_is_denied_anyway(project, model):
+    attach(project, model, raw_server())
+    project.orchestra_json(tools={"deny": ["ext__respnd"]})
+    assert project.run("[]").reason == "setup_failed"
+    project.orchestra_json(tools={"deny": ["ext__respnd", "ext__respond"]})
+    assert project.run("[]").reason == "done"
 
 
 @pytest.mark.parametrize("cwd", ["sub", "${WORKSPACE}/sub"])

@@ -28,6 +28,7 @@ from aether_orchestra._settings.powers import may_use_language_servers
 from aether_orchestra._settings.spelling import did_you_mean
 from aether_orchestra._tools.access import child_rules, with_rules
 from aether_orchestra._tools.deferred import FIND, Caller, Finder, for_deferred, names
+from aether_orchestra._tools.denials import idle_denials
 from aether_orchestra._tools.env_files import EnvFiles
 from aether_orchestra._tools.masks import refuse_mask
 from aether_orchestra._tools.mcp import external_toolset, own_servers_scope
@@ -92,7 +93,7 @@ async def open_tools(
         has_own = any(server.per_child for server in external)
         owner = await stack.enter_async_context(own_servers_scope()) if has_own else None
         found = await _connect(external, context, environment, owner)
-        for warning in (*agent.warnings, *_idle_denials(found, filters, agent.servers)):
+        for warning in (*agent.warnings, *idle_denials(found, filters, agent.servers)):
             context.warn(warning)
         for server in filter(_is_builtin, servers):
             assert isinstance(server, BuiltinServer)
@@ -177,22 +178,6 @@ async def _connect(
             for server in servers:
                 nursery.start_soon(connect, server)
     return found
-
-
-def _idle_denials(
-    found: dict[str, Toolset], filters: Sequence[ToolFilter], servers: Sequence[Server]
-) -> Iterator[str]:
-    """A misspelt denial leaves a tool open, and only the running server can show that."""
-    names = [f"{server}__{tool.spec.name}" for server in found for tool in found[server].tools]
-    own = (f"{server.name}__{name}" for server in servers for name in server.tools.deny)
-    for denial in (*own, *(m for each in filters for m in each.deny if isinstance(m, str))):
-        owners = [server.name for server in servers if denial.startswith(f"{server.name}__")]
-        alone = ToolFilter(deny=(denial,))
-        if owners and set(owners) <= set(found) and all(alone.passes(n, {}) for n in names):
-            yield (
-                f'tools.deny has "{denial}", which matches no tool of MCP server {owners[0]!r}'
-                f"{did_you_mean(denial, names) or '; correct or remove it'}"
-            )
 
 
 def _merge(
