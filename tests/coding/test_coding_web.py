@@ -14,7 +14,7 @@ import pytest
 import trio
 import trustme
 
-from aether_orchestra import Job, open_orchestra
+from aether_orchestra import Job, SettingsError, open_orchestra
 from aether_orchestra._tools.web.addresses import is_permitted
 from support.model_server import call, report, turns
 
@@ -226,9 +226,9 @@ def test_the_guard_as_a_pure_function():
 )
 def test_a_malformed_setting_names_its_place(project, web, place):
     project.orchestra_json(web=web)
-    outcome = project.run()
-    assert outcome.reason == "setup_failed"
-    assert f"$.{place}:" in repr(outcome)
+    with pytest.raises(SettingsError) as raised:
+        project.run()
+    assert f"$.{place}:" in str(raised.value)
 
 
 def test_the_users_networks_add_to_the_projects(project, site, serve, use):

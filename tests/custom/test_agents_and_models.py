@@ -9,6 +9,7 @@ from aether_orchestra import (
     Limits,
     ModelError,
     Response,
+    SettingsError,
     Tokens,
     UsageError,
     open_orchestra,
@@ -52,9 +53,10 @@ def test_it_takes_a_projects_providers_but_not_its_prompts_or_servers(project, m
     assert (model.requests[0].system, model.requests[0].tools) == ("Mine.", [])
 
 
-def test_a_broken_ceiling_disables_it(project):
+def test_a_broken_ceiling_stops_it(project):
     project.orchestra_json(tools="none")
-    assert project.run(agents=[Agent("worker", "W", model="a:b")]).reason == "setup_failed"
+    with pytest.raises(SettingsError, match="tools"):
+        project.run(agents=[Agent("worker", "W", model="a:b")])
 
 
 @pytest.mark.parametrize(

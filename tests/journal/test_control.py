@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from aether_orchestra import Job, Limits, UsageError, open_orchestra
+from aether_orchestra import Job, Limits, SettingsError, UsageError, open_orchestra
 from support.histories import assert_paired
 from support.model_server import call, hang, report, turns
 from support.project import agent
@@ -180,13 +180,13 @@ async def test_an_edit_applies_to_the_next_batch_and_a_broken_one_to_none(projec
         await until(lambda: model.requests)
         project.configure(agent(model="llamacpp:edited"))
         assert [await orchestra.refresh() for _ in range(2)] == [True, False]
-        project.write(".aether/settings.json", '{"agents": [')
         later = await orchestra.start([JOB])
+        project.write(".aether/settings.json", '{"agents": [')
+        with pytest.raises(SettingsError, match="not valid JSON"):
+            await orchestra.start([JOB])
         gate.set()
         outcomes = [*await running.wait(), *await later.wait()]
-        assert "last good settings" in orchestra.problems[0].message
     assert [(each.reason, each.model) for each in outcomes] == [
         ("done", "llamacpp:scripted"),
         ("done", "llamacpp:edited"),
     ]
-    assert "settings.json" in later.warnings[0]

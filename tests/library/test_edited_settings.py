@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from aether_orchestra import Job, open_orchestra
+from aether_orchestra import Job, SettingsError, open_orchestra
 from support.model_server import call, report, turns
 from support.project import agent
 from support.waiting import until
@@ -35,17 +35,15 @@ async def test_an_edit_applies_to_the_next_batch_and_not_to_a_running_one(projec
 
 
 @pytest.mark.parametrize("name", ["settings.json", "orchestra.json"])
-@pytest.mark.parametrize("text", ['{"agents": [', '{"agents": 3, "limits": 3}'])
-async def test_a_broken_edit_keeps_the_last_good_settings_and_says_so(project, name, text):
+@pytest.mark.parametrize("text", ['{"agents": [', '{"agents": 3}', '{"tools": {"denny": []}}'])
+async def test_after_a_broken_edit_nothing_starts_until_it_is_mended(project, model, name, text):
     async with open_orchestra(project.root) as orchestra:
         project.write(f".aether/{name}", text)
         for _ in range(2):
-            batch = await orchestra.start([Job("worker", "Work.")])
-            assert [outcome.reason for outcome in await batch.wait()] == ["done"]
-            [warning] = batch.warnings
-            assert "last good settings" in warning
-            assert name in warning
-            assert orchestra.problems[0].message == warning
+            with pytest.raises(SettingsError, match=name) as raised:
+                await orchestra.start([Job("worker", "Work.")])
+            assert orchestra.problems[0].message == str(raised.value)
+        assert not model.requests
         project.configure(agent("new"))
         project.orchestra_json()
         assert await orchestra.refresh()

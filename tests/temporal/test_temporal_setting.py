@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from aether_orchestra import Agent, Job, UsageError, check, run_sync
+from aether_orchestra import Agent, Job, SettingsError, UsageError, check, run_sync
 
 UNUSED = {"address": "127.0.0.1:1"}  # Every test here is refused before it would connect.
 
@@ -53,10 +53,11 @@ def test_a_missing_extra_names_its_install_command(repo, command, code):
 )
 def test_a_mistake_never_runs_children_here(project, model, keys, said):
     project.orchestra_json(**keys)
-    outcome = project.run()
-    assert (outcome.reason, model.requests) == ("setup_failed", [])
-    assert said in outcome.error
-    assert "secret.value" not in outcome.error
+    with pytest.raises(SettingsError) as raised:
+        project.run()
+    assert not model.requests
+    assert said in str(raised.value)
+    assert "secret.value" not in str(raised.value)
     assert check(project.root)[0].severity == "error"
 
 

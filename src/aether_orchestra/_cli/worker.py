@@ -16,8 +16,6 @@ from aether_orchestra._orchestra.runtime import open_runtime
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers.catalog import key_variables
 from aether_orchestra._settings.definitions import Settings
-from aether_orchestra._settings.powers import require_trust
-from aether_orchestra._settings.trust import TrustError
 from aether_orchestra._util.groups import first, unwrapped
 
 
@@ -60,13 +58,13 @@ async def _work(root: str, model: str | None, slots: int) -> None:
         if settings.temporal is None:
             where = settings.root / ".aether" / "orchestra.json"
             raise SettingsError(f'a worker needs a valid "temporal" key in {where}')
-        require_trust(settings)
+        reloader.require_ready()
 
         async def latest() -> Settings:
             await reloader.refresh()
             try:
-                require_trust(runtime.settings)
-            except TrustError as error:
+                reloader.require_ready()
+            except SettingsError as error:
                 raise SetupError(f"On the worker: {error}") from None
             return runtime.settings
 

@@ -31,7 +31,7 @@ from aether_orchestra._orchestra.detaching import Detacher
 from aether_orchestra._orchestra.following import Follower
 from aether_orchestra._orchestra.project import expand_model
 from aether_orchestra._orchestra.reloading import SettingsReloader
-from aether_orchestra._settings.powers import require_trust
+from aether_orchestra._program.tools import CALLING_BATCH
 
 _Made = TypeVar("_Made", bound=BatchRun | None)
 
@@ -56,6 +56,11 @@ class Batches:
     def require_open(self) -> None:
         if self._closed:
             raise UsageError("this orchestra is closed; use it inside its `async with` block")
+
+    def require_outside_tools(self) -> None:
+        """A tool holds a permit, which the children that it waited for might never get."""
+        if any(batch_id in self._live for batch_id in CALLING_BATCH.get()):
+            raise UsageError("in a tool, run jobs with `context.spawn(jobs)`, not `orchestra.run`")
 
     # New work.
 
@@ -85,7 +90,7 @@ class Batches:
         self, jobs: Sequence[Job], options: BatchOptions, on_question: OnQuestion | None
     ) -> BatchState:
         await self.preview(jobs, options)
-        require_trust(self._reloader.current.settings)
+        self._reloader.require_ready()
         batch_id = await self._detacher.start(jobs, options)
         on_question = on_question or self._reloader.environment().on_question
         with trio.CancelScope(shield=True):  # It has begun. The journal bounds its own waits.
@@ -98,7 +103,7 @@ class Batches:
         await self._reloader.environment().find_secrets()
         self.require_open()
         loaded, environment = self._reloader.current, self._reloader.environment()
-        require_trust(loaded.settings)
+        self._reloader.require_ready()
         on_question = on_question or environment.on_question
         if is_shared := self._journal.paths.own is not None:
             on_question = partial(ask_anywhere, self._journal.requests, on_question, self._detached)

@@ -99,6 +99,7 @@ class Orchestra:
         `context` before its prompt. `on_question` replaces the orchestra's.
         """
         options = check_options(limits, context)
+        self._batches.require_outside_tools()
         batch_run = await self._batches.open(check_jobs(jobs), options, on_question)
         with unwrapped():
             await batch_run.run()
@@ -186,7 +187,7 @@ class Orchestra:
     async def refresh(self) -> bool:
         """Take up edited settings now, as every new batch does. Returns whether there were any.
 
-        After a broken edit the last good settings stay, and `problems` says so.
+        After a broken edit, `problems` says why, and no batch starts until it is mended.
         """
         self._batches.require_open()
         return await self._runtime.reloader.refresh()

@@ -28,16 +28,24 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 
 def load_project(root: StrPath, model: str | None = None, given: Given = NOTHING_GIVEN) -> Settings:
-    """The project's settings, with `model`, if given, in place of every agent's own."""
-    settings = load_settings(project_root(root), os.environ, given)
-    messages = (*unknown_names(settings), *telemetry_problems(settings.telemetry, os.environ))
-    warnings = (Problem("warning", message) for message in dict.fromkeys(messages))
-    settings = evolve(settings, problems=(*settings.problems, *warnings))
+    """The project's settings, with `model`, if given, in place of every agent's own.
+
+    Raises `SettingsError` if nothing could run under them.
+    """
+    if (settings := _load(root, given)).fault:
+        raise SettingsError(settings.fault)
     if model is None:
         return settings
     model = expand_model(model, settings)
     agents = {name: evolve(agent, model=model) for name, agent in settings.agents.items()}
     return evolve(settings, agents=agents)
+
+
+def _load(root: StrPath, given: Given = NOTHING_GIVEN) -> Settings:
+    settings = load_settings(project_root(root), os.environ, given)
+    messages = (*unknown_names(settings), *telemetry_problems(settings.telemetry, os.environ))
+    warnings = (Problem("warning", message) for message in dict.fromkeys(messages))
+    return evolve(settings, problems=(*settings.problems, *warnings))
 
 
 def expand_model(model: object, settings: Settings) -> str:
@@ -67,7 +75,7 @@ def check(root: StrPath = ".") -> list[Problem]:
     from aether_orchestra._tools.servers import server_problems  # Loads pydantic.
 
     try:
-        settings = load_project(root)
+        settings = _load(root)
     except SettingsError as error:
         return [Problem("error", str(error))]
     problems = list(settings.problems)
@@ -82,7 +90,7 @@ def check(root: StrPath = ".") -> list[Problem]:
         for trouble in _troubles(agent, settings):
             if not any(known.message in trouble for known in settings.problems):
                 problems.append(Problem("warning", f"agent '{agent.name}': {trouble}"))
-    if not settings.invocable:
+    if not (settings.invocable or settings.fault):
         where = settings.root / ".aether" / "settings.json"
         fix = "" if where.exists() else "; `aether-orchestra init` writes some"
         why = f'no usable agent has "agentInvocable": true{fix}'

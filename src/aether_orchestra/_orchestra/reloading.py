@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import TypeAlias
 
 import trio
-from attrs import define, evolve
+from attrs import define
 
 from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.environment import BatchEnvironment
 from aether_orchestra._core.errors import OrchestraError, SettingsError
 from aether_orchestra._settings.definitions import Problem, Settings
+from aether_orchestra._settings.powers import require_trust
 
 # Makes the environment for these settings, whose shared servers run in this nursery.
 Build: TypeAlias = Callable[[Settings, trio.Nursery], BatchEnvironment]
@@ -52,7 +53,7 @@ class LoadedSettings:
 
 
 class SettingsReloader:
-    """`trouble` is why the files as they now stand are not in use."""
+    """`trouble` is why the files as they now stand cannot be used."""
 
     current: LoadedSettings
 
@@ -83,11 +84,8 @@ class SettingsReloader:
             try:
                 settings = self._load()
                 self._stamps = _stamps(settings.files) | stamps
-                _require_usable(settings, old.settings)
             except OrchestraError as error:
-                self.trouble = (
-                    f"The last good settings are still in use, as the edit is broken: {error}"
-                )
+                self.trouble = f"No new work starts until this is mended: {error}"
                 return False
             # Shielded, as the stamps already count this edit in. Nothing in it waits.
             with trio.CancelScope(shield=True):
@@ -97,7 +95,13 @@ class SettingsReloader:
             return True
 
     def environment(self) -> BatchEnvironment:
-        return evolve(self.current.environment, notes=(self.trouble,) if self.trouble else ())
+        return self.current.environment
+
+    def require_ready(self) -> None:
+        """Raises `SettingsError` unless work may start. A broken edit may hold a restriction."""
+        if self.trouble:
+            raise SettingsError(self.trouble)
+        require_trust(self.current.settings)
 
     async def _serve(
         self, settings: Settings, task_status: trio.TaskStatus[LoadedSettings]
@@ -105,12 +109,6 @@ class SettingsReloader:
         async with trio.open_nursery() as nursery:
             task_status.started(LoadedSettings(settings, self.build(settings, nursery), nursery))
             await trio.sleep_forever()
-
-
-def _require_usable(settings: Settings, before: Settings) -> None:
-    errors = [problem.message for problem in settings.problems if problem.severity == "error"]
-    if errors and before.invocable and not settings.invocable:
-        raise SettingsError("\n".join(errors))
 
 
 def _stamps(files: Iterable[Path]) -> _Stamps:

@@ -8,7 +8,7 @@ from attrs import evolve, field, frozen
 
 from aether_orchestra._bridge.caller import is_async
 from aether_orchestra._core.errors import UsageError
-from aether_orchestra._core.limits import Limits
+from aether_orchestra._core.limits import Limits, lowest
 from aether_orchestra._core.protocols import Model
 from aether_orchestra._program.models import ProgramModels
 from aether_orchestra._program.protocols import Runner
@@ -74,17 +74,17 @@ class Program:
             self.own_tools[name] = adopt_tools(_listed(agent.tools, f"{source_of(name)}: tools"))
             self._limits[name] = agent.limits
         names = {name for each in (self.tools, *self.own_tools.values()) for name in each}
-        self.given = Given(entries, tuple(sorted(names)))
+        self.given = Given(entries, tuple(sorted(names)), runner is not None)
 
     def tools_for(self, agent_name: str) -> list[CustomTool]:
         """An agent's own tool replaces the orchestra's of that name."""
         return list((self.tools | self.own_tools.get(agent_name, {})).values())
 
     def complete(self, settings: Settings) -> Settings:
-        """Add what an entry of settings.json cannot hold. orchestra.json's word comes first."""
+        """Add what an entry of settings.json cannot hold. A file can only lower a limit of it."""
         agents = dict(settings.agents)
         for name, limits in self._limits.items():
-            agent = agents[name] = evolve(agents[name], limits=agents[name].limits.over(limits))
+            agent = agents[name] = evolve(agents[name], limits=lowest(limits, agents[name].limits))
             faults = [
                 line for line in (agent.error or "").splitlines() if line.startswith(agent.source)
             ]

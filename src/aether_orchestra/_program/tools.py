@@ -1,7 +1,8 @@
 """A program's tools, as the engine calls them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias, cast
 
 from attrs import frozen
@@ -16,6 +17,10 @@ from aether_orchestra._settings.filters import HINTS
 from aether_orchestra._util.text import one_line
 
 GivenTool: TypeAlias = Tool | Callable[..., Any]
+
+# The batch whose tool call this code runs in. It is emptied when the call ends, for the sake of
+# tasks that outlive it.
+CALLING_BATCH = ContextVar[Sequence[str]]("calling_batch", default=())
 
 
 def as_tool(
@@ -47,6 +52,14 @@ class CustomTool:
     tool: Tool
 
     async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
+        token = CALLING_BATCH.set(batch := [context.batch_id])
+        try:
+            return await self._call(arguments, context)
+        finally:
+            batch.clear()
+            CALLING_BATCH.reset(token)
+
+    async def _call(self, arguments: Json, context: ChildContext) -> ToolResult:
         from aether_orchestra._program.functions import FunctionTool, as_result
 
         tool, what = self.tool, f"The tool {self.spec.name}"

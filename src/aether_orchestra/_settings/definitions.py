@@ -220,6 +220,7 @@ class Settings:
     max_result_chars: int = MAX_RESULT_CHARS
     files: tuple[Path, ...] = ()
     problems: tuple[Problem, ...] = ()
+    fault: str | None = None  # the errors among them that leave nothing able to run
     imported: Mapping[str, tuple[Problem, ...]] = field(factory=dict)
 
     @property

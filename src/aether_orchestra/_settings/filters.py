@@ -12,7 +12,7 @@ from aether_orchestra._settings.definitions import (
 )
 from aether_orchestra._settings.keys import check_restriction_keys
 from aether_orchestra._settings.nodes import Node
-from aether_orchestra._settings.spelling import near_miss, squash
+from aether_orchestra._settings.spelling import did_you_mean, near_miss, squash
 
 HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
 
@@ -95,6 +95,14 @@ def flaw(matcher: Matcher, servers: Sequence[Server]) -> str | None:
     meant = near_miss(tool, known) or next((n for n in known if n.startswith(tool.lower())), None)
     fix = f'did you mean "{server.name}__{meant}"?' if meant else "correct or remove it"
     return f'"{server.name}" has no tool "{tool}"; {fix}'
+
+
+def check_own_denial(node: Node, server: str) -> None:
+    """Raise unless this name, in a built-in server's own entry, is one of its tools."""
+    name, known = node.text(), _BUILTIN_TOOLS.get(server, "").split()
+    if known and all(ToolFilter(deny=(name,)).passes(tool, {}) for tool in known):
+        fix = did_you_mean(name.removeprefix(f"{server}__"), known) or "; correct or remove it"
+        raise node.error(f'denies nothing: "{server}" has no such tool{fix}')
 
 
 def _flaw_beside(python: Sequence[str], matcher: Matcher, servers: Sequence[Server]) -> str | None:

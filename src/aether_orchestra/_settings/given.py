@@ -14,10 +14,14 @@ def source_of(agent_name: str) -> str:
 
 @frozen
 class Given:
-    """Entries for `agents`, by name, and the names of the program's tools."""
+    """Entries for `agents`, by name, and the names of the program's tools.
+
+    With a `runner`, a job may name an agent that nothing defines.
+    """
 
     agents: Mapping[str, JsonObject] = field(factory=dict)
     tools: tuple[str, ...] = ()
+    runner: bool = False
 
     def nodes(self, warnings: list[str]) -> dict[str, Node]:
         return {name: Node(entry, source_of(name), warnings) for name, entry in self.agents.items()}

@@ -7,30 +7,32 @@ author meant. Then it is an error.
 import re
 from collections.abc import Collection, Iterator
 
-from attrs import evolve, fields, frozen
+from attrs import evolve, frozen
 
 from aether_orchestra._core.errors import SettingsError
-from aether_orchestra._core.limits import Limits
+from aether_orchestra._settings.homes import LIMIT_KEYS, LIMITS_HOME, TOOLS_HOME, home_of
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._settings.spelling import near_miss, squash
-from aether_orchestra._util.text import camel
 
-_LIMIT_KEYS = ("limits", *(camel(attribute.name) for attribute in fields(Limits)))
-_LIMIT_WORDS = re.compile(r"^max|limit|timeout|budget")
+_LIMIT_WORDS = re.compile(r"^max|limit|timeout|budget|deadline")
+# These are limits when they have a number.
+_MEASURES = re.compile(r"turns|steps|iterations|cost|spend|usd|depth|concurren|parallel")
 _ACCESS_KEYS = ("tools", "allow", "deny", "allowedTools", "disallowedTools", "permissions")
 _ACCESS_WORDS = re.compile(
     r"tool|allow|deny|denied|permi[st]|restrict|forbid|^block|exclude|(white|black)list"
-    r"|^access|readonly|sandbox|isolat|disable|enabled$"
+    r"|^access|readonly|sandbox|isolat|disable|enabled$|approv|confirm"
+    r"|^no(shell|bash|write|edit|net|web|internet)|^offline$"
+)
+# These are restrictions when they are switched off.
+_ABILITIES = re.compile(
+    r"(can|may)?(shell|bash|exec|execute|commands?|read|write|writable|edit|delete|network|net|web"
+    r"|internet|spawn|delegate|subagents)s?(access)?"
 )
 # These sound like restrictions, but ignoring them grants nothing.
-_HARMLESS = re.compile(r"defer|alwaysallow|allowpaths|maxresultchars|maxretries")
+_HARMLESS = re.compile(r"defer|alwaysallow|autoapprove|allowpaths?|maxresultchars|maxretries")
+_NESTED = ("allow", "deny", "tools", "check", "sandbox", "isolation")
 _HARMLESS_VALUES = (("disabled", False), ("enabled", True))
 _COMMENT = re.compile(r"//|#|[$_]*(comment|note)s?\d*$|\$schema$", re.IGNORECASE)
-
-_ACCESS_FIX = (
-    'restrict tools on each agent in settings.json, as "tools": {"allow" or "deny": [...]}'
-)
-_LIMIT_FIX = 'limits go in orchestra.json, under "limits" or "agents.NAME.limits"'
 
 
 @frozen
@@ -43,16 +45,27 @@ class UnknownKey:
 
     @property
     def is_comment(self) -> bool:
-        return bool(_COMMENT.match(self.key))
+        return is_comment(self.key)
 
     @property
     def is_limit(self) -> bool:
-        return self.node.given and self._sounds_like(_LIMIT_WORDS, _LIMIT_KEYS)
+        if type(self.node.value) in (int, float) and self._sounds_like(_MEASURES, ()):
+            return True
+        inner = self.node.value if isinstance(self.node.value, dict) and not self.is_comment else ()
+        # "maxTokens" is a sampling option too, which has a guard of its own.
+        if any(key in LIMIT_KEYS and key != "maxTokens" for key in inner):
+            return True
+        return self.node.given and self._sounds_like(_LIMIT_WORDS, LIMIT_KEYS)
 
     @property
     def is_access(self) -> bool:
-        return self._sounds_like(_ACCESS_WORDS, _ACCESS_KEYS) or (
-            not self.is_comment and _holds_filter(self.node.value)
+        value = self.node.value
+        is_off = value is False or value in ("none", "off", "never", "no", "false", "ask")
+        return not self.is_comment and bool(
+            self._sounds_like(_ACCESS_WORDS, _ACCESS_KEYS)
+            or home_of(self.key)
+            or _holds_filter(value)
+            or (is_off and _ABILITIES.fullmatch(squash(self.key)))
         )
 
     def _sounds_like(self, words: re.Pattern[str], keys: Collection[str]) -> bool:
@@ -76,19 +89,24 @@ class UnknownKey:
         if self.meant in guarded:
             raise self.refusal()
         # A harmless near miss is no excuse: "deniedTools" is close to "deferTools".
+        sure = evolve(self, meant=self.meant and near_miss(self.key, [self.meant], 0.92))
         if self.is_access:
-            raise evolve(self, meant=None).refusal(_ACCESS_FIX)
+            raise sure.refusal(home_of(self.key) or TOOLS_HOME)
         if limits and self.is_limit:
-            raise evolve(self, meant=None).refusal(_LIMIT_FIX)
+            raise sure.refusal(LIMITS_HOME)
         self.warn()
+
+
+def is_comment(key: str) -> bool:
+    return bool(_COMMENT.match(key))
 
 
 def _holds_filter(value: object) -> bool:
     """Whether this has the shape of a restriction, whatever its key is called."""
     if isinstance(value, str):
-        return squash(value) in ("readonly", "deny")
+        return squash(value) in ("readonly", "deny", "worktree", "sandbox", "alwaysask")
     if isinstance(value, dict):
-        return any(squash(key) in ("allow", "deny", "tools") for key in value)
+        return any(squash(key) in _NESTED or _holds_filter(item) for key, item in value.items())
     return isinstance(value, list) and any(
         isinstance(item, str) and re.fullmatch(r"[\w-]+__[\w*-]+", item[:200]) for item in value
     )
@@ -97,9 +115,9 @@ def _holds_filter(value: object) -> bool:
 def unknown_keys(node: Node, known: Collection[str]) -> Iterator[UnknownKey]:
     for key, value in node.entries():
         if key not in known:
-            if _COMMENT.match(key):
+            if is_comment(key):
                 value.ignored.add(value.path)
-            yield UnknownKey(key, value, None if _COMMENT.match(key) else near_miss(key, known))
+            yield UnknownKey(key, value, None if is_comment(key) else near_miss(key, known))
 
 
 def check_repeats(node: Node, guarded: Collection[str] = ()) -> None:

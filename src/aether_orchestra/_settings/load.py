@@ -23,11 +23,13 @@ from aether_orchestra._settings.definitions import (
 from aether_orchestra._settings.given import NOTHING_GIVEN, Given
 from aether_orchestra._settings.importers import find_imports
 from aether_orchestra._settings.layers import Inherited
+from aether_orchestra._settings.misnamed import misnamed_files
 from aether_orchestra._settings.models import read_model
 from aether_orchestra._settings.nodes import Node, noting, read_node
 from aether_orchestra._settings.orchestra_file import (
     AgentOptions,
     OrchestraFile,
+    agents_named,
     read_orchestra_file,
 )
 from aether_orchestra._settings.ownership import Ownership, aether_home, real
@@ -46,8 +48,8 @@ _KEYS = ("agents", "agent", "credentialsStore", "telemetry")
 def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING_GIVEN) -> Settings:
     """Read a project's configuration, over the user's.
 
-    Raises `SettingsError` only if nothing can safely run. Anything else is in `problems`, and an
-    agent that it spoils has its `error` set.
+    Raises `SettingsError` only if a file cannot be read through. Anything else is in `problems`.
+    An agent that it spoils has its `error` set, and `fault` is set if nothing may run.
     """
     if not os.path.isdir(root):  # noqa: PTH112  # Path.is_dir raises for an overlong name.
         raise SettingsError(f"The project root {root} is not a directory; name one that exists")
@@ -91,8 +93,15 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
         has_settings=has_settings,
         users_files=user.scope.files,
     )
-    errors: dict[str, list[str]] = {name: [] for name in (*entries, *imports.drafts)}
-    everyone: list[str] = []
+    defined = (*entries, *imports.drafts)
+    named = agents_named(file for file, _ in extras) if given.runner else ()
+    agents = {
+        name: AgentDefinition(name=name, description="", model="", source="", invocable=False)
+        for name in named
+        if name not in defined
+    }
+    errors: dict[str, list[str]] = {name: [] for name in (*defined, *agents)}
+    everyone = [message for folder, _ in layers for message in misnamed_files(folder, scope)]
     reader = CatalogReader(orphans)
     ours: list[tuple[Node, Scope, OrchestraFile]] = []
     limits = DEFAULT_LIMITS
@@ -103,7 +112,6 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
     catalog = reader.finish()
     checks = read_checks((file for file, _, _ in ours), orphans)
 
-    agents: dict[str, AgentDefinition] = {}
     for name, (node, scope) in entries.items():
         agents[name], errors[name][:0] = read_agent(node, scope, defaults, catalog, given.tools)
     for agent, faults in imports.define(defaults, catalog, limits, orphans):
@@ -142,6 +150,7 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
 
     for spoilt in errors.values():
         spoilt += everyone
+    faults = [*defaults.errors, *everyone] or ([] if agents else orphans)
     agents = {name: _disable(agent, errors[name]) for name, agent in agents.items()}
     return Settings(
         root=root,
@@ -161,9 +170,8 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
         max_result_chars=max_result_chars,
         files=tuple(dict.fromkeys(map(real, (*user.scope.files, *project.scope.files)))),
         imported=imports.reports(),
-        problems=_problems(
-            [*orphans, *defaults.all_errors()], errors, warnings if errors else warnings + everyone
-        ),
+        problems=_problems([*orphans, *defaults.all_errors(), *everyone], errors, warnings),
+        fault="\n".join(dict.fromkeys(faults)) or None,
     )
 
 

@@ -8,7 +8,8 @@ A `Node` is read later, when both files are known, and so are the keys of `acces
 
 import functools
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, get_args, get_origin
 
@@ -17,9 +18,9 @@ from attrs import field, frozen
 
 from aether_orchestra._core.limits import IN_DOLLARS, Limits
 from aether_orchestra._settings import access, catalog_reading
-from aether_orchestra._settings.keys import check_repeats, unknown_keys
+from aether_orchestra._settings.keys import check_repeats, is_comment, unknown_keys
 from aether_orchestra._settings.nodes import Node, noting
-from aether_orchestra._settings.spelling import near_miss
+from aether_orchestra._settings.spelling import near_miss, squash
 from aether_orchestra._settings.temporal import TemporalSettings
 from aether_orchestra._settings.web import Network, WebSettings, read_networks
 from aether_orchestra._util.json_values import whole
@@ -104,11 +105,28 @@ def _agents(node: Node, errors: Mapping[str, list[str]]) -> dict[str, AgentOptio
                 options[agent] = _converter().structure(node.once(name), AgentOptions)
         elif meant := near_miss(name, (other for other in errors if other not in node.value)):
             errors[meant].append(node[name].say(f'no agent has this name; did you mean "{meant}"?'))
-        elif near_miss(name, _fields(AgentOptions)):
+        elif _is_option(name):
             raise node[name].error("expected an agent's name here; put this under agents.NAME")
+        elif _is_pattern(name) and not is_comment(name):
+            raise node[name].error("this is not read as a pattern; name each agent by itself")
         else:
             node[name].warn("no agent has this name, so this is ignored; correct or remove it")
     return options
+
+
+def agents_named(files: Iterable[Node]) -> list[str]:
+    """The keys of `agents` that could be a name of the program's own."""
+    sections = (file["agents"].value for file in files)
+    names = (name for each in sections if isinstance(each, dict) for name in each)
+    return [composed(n) for n in names if not (_is_option(n) or _is_pattern(n) or is_comment(n))]
+
+
+def _is_option(name: str) -> bool:
+    return bool(near_miss(name, _fields(AgentOptions)))
+
+
+def _is_pattern(name: str) -> bool:
+    return bool(re.search(r"[*?,|]", name)) or squash(name) in ("all", "default", "defaults")
 
 
 def _fields(cls: type) -> dict[str, "attrs.Attribute[Any]"]:

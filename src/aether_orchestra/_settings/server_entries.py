@@ -15,7 +15,7 @@ from aether_orchestra._settings.definitions import (
     ToolFilter,
     UnusableServer,
 )
-from aether_orchestra._settings.filters import read_matcher
+from aether_orchestra._settings.filters import check_own_denial, read_matcher
 from aether_orchestra._settings.keys import check_keys, check_repeats, unknown_keys
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._settings.variables import Scope, UndefinedVariable, expand_tilde
@@ -93,6 +93,9 @@ def read_entry(name: str, entry: Node, scope: Scope) -> Server:
         return unusable(error)
     if entry["input"].value:
         raise entry["input"].error('built-in servers take no input; use "args"')
+    if (denials := either(entry, *_EXCEPT)).given:
+        for denial in denials.items():
+            check_own_denial(denial, name)
     return BuiltinServer(args=args, **common)
 
 

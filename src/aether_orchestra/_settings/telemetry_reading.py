@@ -74,6 +74,8 @@ def _values(node: Node, scope: Scope) -> Iterator[tuple[str, Any]]:
 
 def _fields(node: Node, known: Collection[str]) -> dict[str, Node]:
     for unknown in unknown_keys(node, known):
+        if unknown.meant:  # It may have been meant to keep something from being sent.
+            raise unknown.refusal()
         unknown.warn()
     return {key: value for key, value in node.entries() if key in known and value.given}
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 
 from aether_orchestra._settings.front_matter import BadMarkdown
+from aether_orchestra._settings.homes import LIMIT_KEYS, LIMITS_HOME, home_of
 from aether_orchestra._settings.spelling import near_miss, squash
 from aether_orchestra._util.text import one_line
 
@@ -35,7 +36,7 @@ def restricts(key: str, value: object) -> bool:
         return False
     if name.endswith(_REMARKS):
         return False
-    if _ACCESS_KEY.fullmatch(name[:60]) or near_miss(name, _KNOWN, 0.8):
+    if _home(key, value) or _ACCESS_KEY.fullmatch(name[:60]) or near_miss(name, _KNOWN, 0.8):
         return True
     if isinstance(value, dict):
         return any(squash(inner) in ("allow", "deny") for inner in value)
@@ -43,12 +44,19 @@ def restricts(key: str, value: object) -> bool:
     return is_closed and bool(re.fullmatch(rf"(?:{_LIMITED})+", name[:60]))
 
 
+def _home(key: str, value: object) -> str | None:
+    """How to write this, if it is a restriction of our own that these files have no key for."""
+    if near_miss(key, LIMIT_KEYS, 0.85) and squash(key) != "maxtokens":
+        return LIMITS_HOME
+    return None if str(value).lower() in ("false", "none", "") else home_of(key)
+
+
 def refusal(key: str, known: Collection[str]) -> BadMarkdown:
     meant = near_miss(key, known)
     # To write a denial under a key that allows would grant the very tools.
     if re.match("dis|den|forb|block|ban|excl|no", squash(key)) and "tool" in key.lower():
         meant = "disallowedTools" if "disallowedTools" in known else None
-    fix = f'did you mean "{meant}"?' if meant else "correct or remove it"
+    fix = f'did you mean "{meant}"?' if meant else _home(key, True) or "correct or remove it"
     return BadMarkdown(
         f'the unknown key "{one_line(key, 60)}" looks like a restriction, '
         f"which cannot safely be ignored; {fix}"

@@ -1,0 +1,52 @@
+"""What a program restricts in code, no file lifts and no tool gets round."""
+
+import asyncio
+
+import pytest
+import trio
+
+from aether_orchestra import Agent, Job, Limits, aio, run_sync
+from aether_orchestra.testing import ScriptedModel, call, report
+
+
+def ping(n: int) -> int:
+    return n
+
+
+@pytest.mark.parametrize(
+    ("files", "agents", "orchestras", "turns"),
+    [(6, 2, None, 2), (2, 6, None, 2), (2, None, 6, 2), (None, 4, 2, 4)],
+)
+def test_a_file_only_lowers_a_programs_limit(project, files, agents, orchestras, turns):
+    project.orchestra_json(agents={"worker": {"limits": {"maxTurns": files}}})
+    model = ScriptedModel(*(call("ping", n=n) for n in range(9)))
+    own = Agent("worker", "Works.", model=model, tools=[ping], limits=Limits(max_turns=agents))
+    outcome = project.run(agents=[own], limits=Limits(max_turns=orchestras))
+    assert (outcome.reason, outcome.usage.turns) == ("max_turns", turns)
+
+
+def test_a_runners_agent_needs_no_definition_to_have_a_check(project):
+    async def runner(job, context):
+        return "Done."
+
+    project.orchestra_json(checks={"never": "false"}, agents={"mine": {"check": "never"}})
+    outcomes = run_sync([Job("mine", "Go."), Job("other", "Go.")], root=project.root, runner=runner)
+    assert [outcome.reason for outcome in outcomes] == ["check_failed", "done"]
+
+
+def test_a_tool_that_runs_a_batch_is_told_to_spawn_and_does_not_hang(api):
+    async def main():
+        async def delegate() -> str:
+            return str(await orchestra.run([Job("a", "Inner.")]))
+
+        model = ScriptedModel(call("delegate"), lambda sent: report(sent.messages[-1].result.text))
+        agents = [Agent("a", "A.", model=model, tools=[delegate])]
+        limits = Limits(max_concurrency=1, timeout_seconds=20)
+        async with api.open_orchestra(agents=agents, limits=limits) as orchestra:
+            return [
+                *await orchestra.run([Job("a", "Go.")]),
+                *await orchestra.run([Job("a", "Go.")]),
+            ]
+
+    outcomes = asyncio.run(main()) if api is aio else trio.run(main)
+    assert ["context.spawn" in outcome.report.summary for outcome in outcomes] == [True, True]
