@@ -142,6 +142,19 @@ def test_a_registered_clients_secret_is_not_stored_nor_sent_to_a_new_issuer(proj
         assert not other.grants
 
 
+def test_login_follows_a_server_to_its_new_issuer(project, site):
+    with open_site(project.root) as other:
+
+        def refuses(request):
+            if "authorization" in request.headers:
+                site.issuer = other.origin
+            return other.refuses(request)
+
+        site.refuses = refuses
+        login(project)
+        assert run(project, HI) == ["hi"]
+
+
 def test_claudes_agent_keeps_claudes_redirect_uri(project, site):
     port = free_port()
     entry = f"{{url: '{site.url}', oauth: {{clientId: ours, callbackPort: {port}}}}}"

@@ -44,6 +44,7 @@ async def _login(root: str, name: str, revoke: bool) -> None:
                 continue
             if account.redirect_uri:
                 say(f"The client's redirect URI must be {account.redirect_uri}", err=True)
+            say("With a browser on another machine, give its last address to curl here.", err=True)
             await sign_in(server, account, secrets)
         except (ServerError, OSError) as error:
             why = error if isinstance(error, ServerError) else f"has tokens out of reach: {error}"

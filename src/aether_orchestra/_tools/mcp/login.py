@@ -13,7 +13,7 @@ from aether_orchestra._util.secrets import Secrets
 
 async def sign_in(server: HttpServer, account: Account, secrets: Secrets) -> None:
     """Raises `ServerError`."""
-    # A server may name the scopes that its tools need only once it has seen a token.
+    # A server may name more scopes, or another issuer, only once it has seen a token.
     for is_last in (False, True):
         transport = HttpTransport(server, account)
         try:
@@ -25,12 +25,10 @@ async def sign_in(server: HttpServer, account: Account, secrets: Secrets) -> Non
             return
         except SignInError:
             challenge = await account.challenge()
-            if is_last or not (challenge and challenge.insufficient_scope):
-                wanted = " ".join(challenge.scopes) if challenge else ""
-                raise ServerError(
-                    "refuses the token that its issuer gave"
-                    + (f"; it wants the scopes: {wanted}" if wanted else "")
-                ) from None
+            scopes = challenge.scopes if challenge and challenge.insufficient_scope else ()
+            if is_last or not (scopes or await account.issuer_has_changed()):
+                wanted = f"; it wants the scopes: {' '.join(scopes)}" if scopes else ""
+                raise ServerError(f"refuses the token that its issuer gave{wanted}") from None
 
 
 async def _connect(connection: McpConnection) -> None:

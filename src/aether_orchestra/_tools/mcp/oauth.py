@@ -98,6 +98,13 @@ class Account:
             shutil.rmtree(self._directory)
         return revoked
 
+    async def issuer_has_changed(self) -> bool:
+        with suppress(oauth.OAuthError):
+            tokens, now = await self.auth.get_tokens(), await self.auth.discover()
+            before = tokens.authorization_server.issuer if tokens else None
+            return before != now.authorization_server.issuer
+        return False
+
     async def challenge(self) -> oauth.Challenge | None:
         """What the server said when it last turned a request away, since the last sign-in."""
         with suppress(OSError, ValueError):
