@@ -25,7 +25,7 @@ from aether_orchestra._util.text import one_line
 UNPRICED = Price((Rates(*UNPRICED_USD),))
 
 _USUAL_OUTPUT_TOKENS = 8192  # what a request waits for, until a reply has needed more
-_UNKNOWN_MOST_OUTPUT_TOKENS = 32_768
+_UNKNOWN_MOST_OUTPUT_TOKENS = 128_000
 _EXPECTED_OUTPUT_TOKENS = 1000
 _LEAST_OUTPUT_TOKENS = 256
 _REPORT_TOKENS = 1024

@@ -8,7 +8,7 @@ import re
 
 from attrs import evolve
 
-from aether_orchestra._core.messages import Message, Request, ToolMessage
+from aether_orchestra._core.messages import Message, Request, Response, ToolMessage
 from aether_orchestra._providers.apis.wire import Dialect, lowest
 
 NO_IMAGES = re.compile(
@@ -16,6 +16,7 @@ NO_IMAGES = re.compile(
     r"|(?:not|n't|endpoints found that) support (?:image inputs?|images|vision)\b"
     r"|not a multimodal model"
 )
+_MOST_OUTPUT_TOKENS = 128_000
 _CAP_FIELD = re.compile(r"max_(?:completion_|output_)?tokens")
 _CEILING = re.compile(
     r"(?:\d > (?=\d+, which is the maximum)|supports at most |range of max_tokens is \[1, "
@@ -29,6 +30,14 @@ def learn(dialect: Dialect, complaint: str) -> Dialect:
     if _CAP_FIELD.search(complaint) and (stated := _CEILING.search(complaint)):
         return evolve(dialect, ceiling=lowest(dialect.ceiling, int(stated[1])))
     return dialect
+
+
+def room_to_think(dialect: Dialect, response: Response) -> Dialect:
+    """With a higher cap, if the model thought until our usual one and so said nothing."""
+    said, tokens = response.message, response.tokens
+    if said.text or said.calls or not tokens or tokens.output < dialect.usual_cap:
+        return dialect
+    return evolve(dialect, usual_cap=min(4 * dialect.usual_cap, _MOST_OUTPUT_TOKENS))
 
 
 def visible(request: Request, dialect: Dialect) -> tuple[Message, ...]:

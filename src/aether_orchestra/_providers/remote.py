@@ -15,6 +15,7 @@ from aether_orchestra._core.errors import ModelError, SetupError
 from aether_orchestra._core.events import Emit, Notice
 from aether_orchestra._core.messages import Request, Response
 from aether_orchestra._core.protocols import Model
+from aether_orchestra._providers.abilities import room_to_think
 from aether_orchestra._providers.apis.encoding import encode
 from aether_orchestra._providers.apis.faults import (
     Denied,
@@ -168,6 +169,8 @@ class _RemoteModel:
                     raise
                 request = plain
                 continue
+            if response.stop == "length":
+                known.dialect = room_to_think(known.dialect, response)
             if len(tried) == 1 and turn.needs <= known.dialect.needs:
                 return response
             learned = dialect if len(tried) > 1 else known.dialect
@@ -179,6 +182,7 @@ class _RemoteModel:
                 learned,
                 omit=learned.omit | known.dialect.omit,
                 needs=learned.needs | known.dialect.needs | turn.needs,
+                usual_cap=known.dialect.usual_cap,
             )
             return response
 

@@ -38,7 +38,6 @@ from aether_orchestra._providers.apis.wire import (
 from aether_orchestra._providers.families import family_of
 from aether_orchestra._settings.definitions import ModelSettings
 
-_DEFAULT_MAX_TOKENS = 16384  # for a model whose own maximum is unknown
 _DELTA_FIELDS = {
     "text_delta": "text",
     "input_json_delta": "partial_json",
@@ -53,7 +52,7 @@ def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect
     omit = dialect.omit | reasoning.claude_lacks(known_as)
     # A thinking budget may raise our own default, but no cap that someone chose.
     hard_cap = lowest(settings.max_tokens, request.max_output_tokens, dialect.ceiling)
-    usual_cap = settings.max_tokens or family_of(known_as).max_output_tokens or _DEFAULT_MAX_TOKENS
+    usual_cap = settings.max_tokens or family_of(known_as).max_output_tokens or dialect.usual_cap
     thinking, cap = reasoning.thinking(endpoint.effort, omit, usual_cap, hard_cap)
     mode = thinking["type"] if thinking else None
     system = [_text(request.system)] if request.system.strip() else []

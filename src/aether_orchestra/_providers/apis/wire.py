@@ -41,7 +41,8 @@ class Dialect:
     `omit` holds optional fields and values that it rejects. `needs` holds state that it wants on
     every earlier turn, even on turns that had none. `ceiling` is the highest output cap it takes.
     `stale` holds the fingerprints of signed thoughts that it no longer accepts. `cache_mark` is the
-    field that ends a prefix to cache, on an API where that depends on the model.
+    field that ends a prefix to cache, on an API where that depends on the model. `usual_cap` is
+    sent where an API needs an output cap and the model's maximum is unknown.
     """
 
     cap_field: str = "max_tokens"
@@ -49,6 +50,7 @@ class Dialect:
     needs: frozenset[str] = frozenset()
     moonshot_schemas: bool = False
     ceiling: int | None = None
+    usual_cap: int = 16_384
     stale: frozenset[bytes] = frozenset()
     cache_mark: Literal["cache_control", "prompt_cache_breakpoint"] | None = None
 
