@@ -1,4 +1,4 @@
-"""`nox` runs the quick checks; the sessions `slow`, `bench` and `peers` run the rest."""
+"""`nox` runs the quick checks; the sessions `slow`, `bench`, `peers` and `bill` run the rest."""
 
 import nox
 
@@ -57,3 +57,10 @@ def peers(session: nox.Session) -> None:
     """The cost beside other frameworks. With no options, it rewrites the figures in docs/."""
     session.install("-e", ".", *group("bench"))
     session.run("python", "-m", "benchmarks.peers", *session.posargs)
+
+
+@nox.session(default=False)
+def bill(session: nox.Session) -> None:
+    """What a fan-out is billed, beside other frameworks: all of them, or those named after `--`."""
+    session.install("-e", ".", *group("bench"))
+    session.run("python", "-m", "benchmarks.bill", *session.posargs, env={"PYTHONPATH": "tests"})

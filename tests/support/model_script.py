@@ -198,13 +198,15 @@ def _pieces(text, count=3):
 
 def _openai_usage(reply, input, output):
     cache = dict(zip(("cached_tokens", "cache_write_tokens"), reply.cache, strict=True))
-    usage = dict(zip((input, output), reply.usage, strict=True))
+    usage = dict(zip((input, output), reply.usage, strict=True), total_tokens=sum(reply.usage))
     return usage | ({f"{input}_details": cache} if any(reply.cache) else {})
 
 
 def _chat(reply, seen):
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+
     def chunk(delta, finish=None):
-        return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+        return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     content = [chunk({"role": "assistant", "content": ""})]
     content += [chunk({"content": piece}) for piece in _pieces(reply.text)]
@@ -215,7 +217,7 @@ def _chat(reply, seen):
         content += [chunk({"tool_calls": [{"index": index} | part]}) for part in parts]
     stop = reply.stop or ("tool_calls" if reply.tool_calls else "stop")
     usage = _openai_usage(reply, "prompt_tokens", "completion_tokens")
-    closing = sse(chunk({}, stop), {"choices": [], "usage": usage})
+    closing = sse(chunk({}, stop), head | {"choices": [], "usage": usage})
     return sse(*content), [*closing, b"data: [DONE]\n\n"]
 
 

@@ -1,0 +1,1 @@
+"""What a fan-out is billed, beside other frameworks and the least possible."""
