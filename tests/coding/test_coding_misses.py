@@ -160,5 +160,5 @@ def test_a_search_that_misses_by_its_form_is_taken_or_explained(project, use):
 
 def test_an_edit_that_copied_line_numbers_is_told_so(project, use):
     project.write("a", "one\ntwo\n")
-    edit = {"path": "a", "oldString": "    1\tone\n    2\ttwo", "newString": "three"}
+    edit = {"path": "a", "oldString": "1\tone\n2\ttwo", "newString": "three"}
     assert "Leave out the line numbers" in use(("read_file", {"path": "a"}), ("edit_file", edit))[1]
