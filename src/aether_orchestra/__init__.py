@@ -75,7 +75,8 @@ _LAZY = {
     "fit_result": "_delegation.fit",
     "batch_result": "_delegation.result",
     "SpawnTool": "_delegation.tool",
-    "Applied": "_git.applying",
+    "Applied": "_git.applied",
+    "AppliedChild": "_git.applied",
     "BatchSummary": "_journal.summaries",
     "open_batch": "_open_batch",
     "list_batches": "_orchestra.history",
@@ -100,7 +101,7 @@ if TYPE_CHECKING:
     from aether_orchestra._delegation.fit import fit_result
     from aether_orchestra._delegation.result import batch_result
     from aether_orchestra._delegation.tool import SpawnTool
-    from aether_orchestra._git.applying import Applied
+    from aether_orchestra._git.applied import Applied, AppliedChild
     from aether_orchestra._journal.summaries import BatchSummary
     from aether_orchestra._open_batch import open_batch
     from aether_orchestra._orchestra.history import list_batches, prune_batches
@@ -131,6 +132,7 @@ __all__ = [
     "Agent",
     "Answer",
     "Applied",
+    "AppliedChild",
     "Artifact",
     "AssistantMessage",
     "Batch",

@@ -77,7 +77,7 @@ Tool
 ToolError
 Unanswered
 as_tool
-Applied
+Applied AppliedChild
 Changes
 WorktreeError
 """
@@ -103,7 +103,7 @@ def test_an_orchestras_members_are_pinned():
         *("agents", "problems", "refresh", "spawn_instructions", "spawn_spec"),
         "max_result_chars",
         *("spawn_tool", "parent_tools", "start_call"),
-        *("apply", "apply_spec"),
+        *("apply", "apply_spec", "diff", "discard"),
         *("run", "start", "batch", "resume", "retry", "message", "transcript"),
     }
 

@@ -73,13 +73,13 @@ async def test_conflicts_are_known_beforehand_and_change_nothing(repo):
 
 async def test_what_git_ignores_is_never_overwritten_or_written_through(repo, tmp_path):
     async with open_orchestra(repo.root) as orchestra:
-        [child] = await orchestra.run([shell("mkdir out; touch a out/b c")])
+        [child] = await orchestra.run([shell("mkdir out; touch a out/b; echo its > c")])
         repo.write(".git/info/exclude", "out\nc\n")
         repo.write("c", "mine")
         (tmp_path / "outside").mkdir()
         (repo.root / "out").symlink_to(tmp_path / "outside")
         before = files(repo.root)
-        assert await orchestra.apply(child.child_id) == Applied(False, conflicts=("c", "out/b"))
+        assert await orchestra.apply(child.child_id) == Applied(False, conflicts=("c", "out"))
     assert (files(repo.root), files(tmp_path / "outside")) == (before, {})
 
 
@@ -124,11 +124,12 @@ def test_over_mcp_and_from_the_command_line(repo):
         items = client.call_tool("spawn_subagent", {"tasks": tasks})["structuredContent"]["results"]
         one, two = (item["childId"] for item in items)
         counts = {"files": ["lines.txt"], "insertions": 1, "deletions": 1}
-        assert items[0]["changes"] == counts | {"conflictsWith": [two]}
+        assert items[0]["changes"] == counts | {"conflictsWith": [two], "applied": False}
         assert repo.cli("apply", one[:8]).stdout == "Applied:\n  lines.txt\n"
         answer = client.call_tool("apply_subagent_changes", {"childId": two})
         assert client.call_tool("apply_subagent_changes", {"childId": 1})["isError"]
-    conflict = {"applied": False, "files": [], "conflicts": ["lines.txt"]}
+    child = {"applied": False, "conflicts": ["lines.txt"]}
+    conflict = child | {"files": [], "children": [child | {"childId": two}], "check": None}
     assert (answer["isError"], answer["structuredContent"]) == (False, conflict)
     done = repo.cli("apply", two, "--json")
     assert (done.returncode, json.loads(done.stdout)) == (1, conflict)

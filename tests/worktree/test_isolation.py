@@ -44,12 +44,14 @@ async def test_it_starts_from_the_tree_as_it_is_whatever_the_users_git_is_like(
         one, two = await orchestra.run([shell(look), shell(f"{look}; echo x >> staged")])
         assert (files(repo.root), git_state(repo.root)) == before
         assert (await orchestra.apply(two.child_id)).files == ("staged",)
-    *seen, _head = one.report.summary.partition("output:")[2].strip().splitlines()
+    *seen, head = one.report.summary.partition("output:")[2].strip().splitlines()
     assert set(seen) == {
         *(f"{name} now" for name in ("staged", "assumed", "lines.txt", "new file")),
         *("staged", "assumed", "lines.txt", "new file", "stashed"),
+        *(" D gone", "M  staged", '?? "new file"', " M lines.txt"),
     }
     assert one.report == two.report
+    assert head == git(repo.root, "rev-parse", "HEAD")
     assert (one.changes, two.changes) == (Changes(), Changes(("staged",), 1, 0))
     assert git_state(repo.root) == before[1]
     assert not (tmp_path / "hooked").exists()
@@ -98,16 +100,15 @@ def test_file_tools_and_stdio_servers_work_in_the_worktree(repo, model):
     )
     before = files(repo.root)
     child = repo.run(f"Work in {repo.root}.")
-    _, found, outside, protected, told = model.requests[-1].results
+    _, found, _, protected, told = model.requests[-1].results
     tree = Path(os.environ["AETHER_ORCHESTRA_STATE"], "worktrees", child.child_id, repo.root.name)
     assert f"You work in {tree}," in model.requests[0].prompt
-    assert "outside the project" in outside
     assert "protected" in protected
     assert "new.txt" in found
     assert f"\n{tree} --at={tree}/x\n" in told
     with pytest.raises(ProcessLookupError):
         os.kill(int(told.split()[-1]), 0)
-    assert child.changes.files == ("new.txt", "starts", "told")
+    assert child.changes.files == ("b.txt", "new.txt", "starts", "told")
     assert files(repo.root) == before
 
 
@@ -147,7 +148,7 @@ def test_a_check_sees_the_childs_edits_to_an_editable_install(repo, monkeypatch,
     jobs = [shell(edit, check="price"), Job("worker", "true", check="price")]
     isolated, shared = run_sync(jobs, root=repo.root)
     assert (isolated.check.output.strip(), shared.check.output.strip()) == ("2", "1")
-    assert "in none" in isolated.report.summary
+    assert f"{isolated.child_id}/{repo.root.name}/.venv" in isolated.report.summary
 
 
 async def test_nested_children_share_the_worktree_or_get_one_made_from_it(repo, model):

@@ -2,7 +2,7 @@
 
 import click
 
-from aether_orchestra._cli.apply import apply
+from aether_orchestra._cli.apply import apply, diff, discard
 from aether_orchestra._cli.control import cancel, message, watch
 from aether_orchestra._cli.history import list_command, prune
 from aether_orchestra._cli.init import init, schema
@@ -14,6 +14,7 @@ from aether_orchestra._cli.show import show
 from aether_orchestra._cli.trust import check, trust
 from aether_orchestra._cli.worker import worker
 from aether_orchestra._orchestra import project
+from aether_orchestra._util.open_files import raise_open_files
 from aether_orchestra._util.text import one_line
 
 
@@ -27,6 +28,7 @@ def main() -> None:
     Exit codes: 0 all succeeded, 1 some child did not, 2 bad usage or configuration,
     130 interrupted.
     """
+    raise_open_files()
 
 
 @command
@@ -49,6 +51,6 @@ def agents(root: str, as_json: bool) -> None:
 
 for _command in (run, resume, show, apply, prune, agents, check, trust, init, schema, worker):
     main.add_command(_command)
-for _command in (watch, cancel, message, retry, install, login):
+for _command in (watch, cancel, message, retry, install, login, diff, discard):
     main.add_command(_command)
 main.add_command(list_command, "list")

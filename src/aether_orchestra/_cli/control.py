@@ -24,7 +24,7 @@ from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.errors import SettingsError
 from aether_orchestra._delegation.jobs import check_message
 from aether_orchestra._delegation.result import batch_result
-from aether_orchestra._git.applying import recall_changes
+from aether_orchestra._git.recalling import recall_changes
 from aether_orchestra._orchestra.history import follow_batch, open_history, open_store
 from aether_orchestra._orchestra.keys import public_environ
 from aether_orchestra._orchestra.project import load_project

@@ -150,6 +150,9 @@ def _changes(changes: Json, child_id: str) -> Iterator[str]:
         return
     counts = f"+{changes['insertions']} -{changes['deletions']}"
     yield f"in its worktree ({counts}): {one_line(', '.join(changes['files']), 400)}"
+    if changes["applied"]:
+        yield "its changes are applied"
+        return
     if changes["conflictsWith"]:
         yield f"conflicts with: {', '.join(changes['conflictsWith'])}"
     yield f"to merge: {invocation('apply', child_id)}"

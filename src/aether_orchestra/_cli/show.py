@@ -16,7 +16,7 @@ from aether_orchestra._cli.transcript import parts
 from aether_orchestra._cli.tree import Node, nodes_of
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._delegation.result import batch_result
-from aether_orchestra._git.applying import recall_changes
+from aether_orchestra._git.recalling import recall_changes
 from aether_orchestra._journal import SqliteJournal
 from aether_orchestra._journal.reading import StoredEntry
 from aether_orchestra._journal.restore import batch_of

@@ -30,6 +30,10 @@ class SetupError(Exception):
     """One child cannot start, for want of a key or a file, say. It ends as `setup_failed`."""
 
 
+class Interruption(Exception):
+    """A passing cause, such as a full disk, stops one child. It ends as `interrupted`."""
+
+
 class ToolError(Exception):
     """The model's mistake, or a tool's failure. The message goes back to the model."""
 

@@ -30,7 +30,8 @@ class Limits:
     `max_turns` (the last, reporting turn included) and `timeout_seconds` are per child.
     `max_tokens` (input and output), `max_cost_usd` and `max_children` cover a batch with all its
     descendants, and `max_depth` how deep those go; a batch's own children are at depth 1.
-    `max_concurrency` bounds the model requests and tool calls in flight.
+    `max_concurrency` bounds the model requests and tool calls in flight, and `max_checks` the
+    checks and `setup` commands: by default, one for each core.
     `max_daily_cost_usd` covers all the user's batches in 24 hours, so only an orchestra takes it.
     `math.inf` lifts a cap in dollars.
     """
@@ -39,6 +40,7 @@ class Limits:
     timeout_seconds: float | None = field(default=None, validator=_amount)
     max_depth: int | None = field(default=None, validator=_count)
     max_concurrency: int | None = field(default=None, validator=_count)
+    max_checks: int | None = field(default=None, validator=_count, metadata={"per_call": False})
     max_children: int | None = field(default=None, validator=_count)
     max_tokens: int | None = field(default=None, validator=_count)
     max_cost_usd: float | None = field(default=None, validator=_dollars)

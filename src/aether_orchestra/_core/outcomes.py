@@ -155,12 +155,14 @@ class Changes:
     """How a child's worktree differs from what it began with. Paths are from the project's root.
 
     `conflicts_with` has the ids of the siblings whose changes do not merge with these.
+    `applied` is whether they have been written to the project's files, or to a branch.
     """
 
     files: tuple[str, ...] = ()
     insertions: int = 0
     deletions: int = 0
     conflicts_with: tuple[str, ...] = ()
+    applied: bool = field(default=False, kw_only=True)
 
 
 @frozen(kw_only=True)

@@ -78,6 +78,7 @@ def _item(task_id: str, child: Outcome | Running) -> Json:
             "insertions": changes.insertions,
             "deletions": changes.deletions,
             "conflictsWith": list(changes.conflicts_with),
+            "applied": changes.applied,
         }
     if child.warnings:
         item["warnings"] = list(child.warnings)

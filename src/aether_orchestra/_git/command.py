@@ -1,6 +1,8 @@
 """Running git so that the user's hooks, signing, identity and variables do not matter."""
 
+import errno
 import os
+import signal
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -18,7 +20,7 @@ _OURS = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Aether Orchestra"), ("EMAIL", "aether-orchestra@localhost"))
-} | {"LC_ALL": "C"}
+} | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"}
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
@@ -34,6 +36,18 @@ _SETTINGS = (
     "merge.directoryRenames=false",
     "checkout.workers=0",
 )
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_PASSING = (
+    *map(os.strerror, (*_SHORTAGES, errno.EAGAIN, errno.EIO)),
+    *(f"signal {number:d}" for number in (signal.SIGXFSZ, signal.SIGKILL)),
+    "Out of diskspace",
+    "Out of memory",
+)
+
+
+def is_passing(error: Exception | str) -> bool:
+    """Whether the cause is the machine's state, such as a full disk, so that a retry can work."""
+    return isinstance(error, TimeoutError) or any(each in str(error) for each in _PASSING)
 
 
 @frozen
@@ -44,7 +58,7 @@ class Git:
     environ: Mapping[str, str] = field(repr=False)
     variables: Mapping[str, str] = field(factory=dict)
 
-    def using(self, **variables: Path) -> "Git":
+    def using(self, **variables: Path | str) -> "Git":
         return evolve(
             self, variables={**self.variables, **{k: str(v) for k, v in variables.items()}}
         )
@@ -54,6 +68,11 @@ class Git:
         data = None if stdin is None else os.fsencode("".join(f"{item}\0" for item in stdin))
         done = await self.run(*args, stdin=data)
         return os.fsdecode(done.stdout.data).removesuffix("\n")
+
+    async def lines(self, *args: str | Path, stdin: Iterable[str]) -> list[str]:
+        """For a command that reads lines and prints lines."""
+        done = await self.run(*args, stdin="".join(f"{item}\n" for item in stdin).encode())
+        return os.fsdecode(done.stdout.data).splitlines()
 
     async def fields(self, *args: str | Path) -> list[str]:
         """The output of a command that was given `-z`."""
@@ -74,11 +93,12 @@ class Git:
             )
         except OSError as error:
             raise WorktreeError(f"git could not be run: {error}") from None
+        name = args[2] if args[0] == "-c" else args[0]
         if done.timed_out or done.stdout.omitted:
-            raise WorktreeError(f"git {args[0]} took over {GIT_SECONDS} s, or printed over 1 GiB")
+            raise WorktreeError(f"git {name} took over {GIT_SECONDS} s, or printed over 1 GiB")
         if done.exit_code not in ok:
             said = one_line(done.stderr.text(), 600)
-            raise WorktreeError(f"git {args[0]} {describe_exit(done.exit_code)}: {said}")
+            raise WorktreeError(f"git {name} {describe_exit(done.exit_code)}: {said}")
         return done
 
 

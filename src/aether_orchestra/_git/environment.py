@@ -8,37 +8,56 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from aether_orchestra._git.git_directory import GLOBAL_CONFIG
+
+_ACTIVE = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT")
 # Each would have git, or an installer, write to the caller's repository or environment.
 _DROPPED = frozenset(
     {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"}
-    | {"GIT_OBJECT_DIRECTORY", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"}
+    | {"GIT_OBJECT_DIRECTORY", "UV_SYSTEM_PYTHON", *_ACTIVE}
 )
 _MAPPING = re.compile(r"^MAPPING\b.*?= (\{.*\})$", re.MULTILINE)
 
 
-def environment(environ: Mapping[str, str], top: Path, prefix: str, copy: Path) -> dict[str, str]:
+def environment(
+    environ: Mapping[str, str], top: Path, prefix: str, copy: Path, layers: Mapping[Path, Path]
+) -> dict[str, str]:
     """For processes in `copy`, a worktree of the repository at `top`.
 
-    The copy's folders come first in each search path. The caller's stay behind them, for the
-    programs and libraries that are ignored by git, and so were not copied.
+    `layers` has the child's own Python environment for each of the caller's, which it replaces.
+    In the rest of each search path the copy's folders come first. The caller's stay behind them,
+    for the programs and libraries that are ignored by git, and so were not copied.
     """
+    layers = {Path(os.path.realpath(theirs)): ours for theirs, ours in layers.items()}
+
+    def layer(path: str | Path) -> Path | None:
+        return layers.get(Path(os.path.realpath(path))) if Path(path).is_absolute() else None
 
     def moved(paths: list[str]) -> list[str]:
         real = (Path(os.path.realpath(path)) for path in paths if Path(path).is_absolute())
-        return [str(copy / path.relative_to(top)) for path in real if path.is_relative_to(top)]
+        inside = (p for p in real if p.is_relative_to(top) and not p.is_relative_to(copy.parent))
+        return [str(copy / path.relative_to(top)) for path in inside]
 
-    programs = os.get_exec_path(environ)
+    programs = [
+        str(ours / "bin") if (ours := layer(Path(folder).parent)) else folder
+        for folder in os.get_exec_path(environ)
+    ]
     modules = list(filter(None, environ.get("PYTHONPATH", "").split(os.pathsep)))
-    prefixes = [top / prefix / ".venv", top / ".venv", Path(sys.prefix)]
-    prefixes += (Path(folder).parent for folder in programs)
-    prefixes += (Path(path) for path in [environ.get("VIRTUAL_ENV")] if path)
-    editable = [path for each in dict.fromkeys(prefixes) for path in _editable_roots(each)]
+    prefixes = [Path(sys.prefix), *(Path(folder).parent for folder in programs)]
+    others = (each for each in dict.fromkeys(prefixes) if not each.is_relative_to(copy.parent))
+    editable = [path for each in others for path in _editable_roots(each)]
     paths = {
         "PATH": [str(copy / prefix / ".venv" / "bin"), *moved(programs), *programs],
         "PYTHONPATH": [*moved(modules + editable), *modules],
     }
-    kept = {name: value for name, value in environ.items() if name not in _DROPPED}
-    return kept | {name: os.pathsep.join(dict.fromkeys(v)) for name, v in paths.items() if v}
+    return {
+        **{name: value for name, value in environ.items() if name not in _DROPPED},
+        **{name: str(ours) for name in _ACTIVE if (ours := layer(environ.get(name, "")))},
+        **{name: os.pathsep.join(dict.fromkeys(v)) for name, v in paths.items() if v},
+        "GIT_CONFIG_GLOBAL": str(copy / ".git" / GLOBAL_CONFIG),
+        "PIP_REQUIRE_VIRTUALENV": "1",  # Any other Python is the user's.
+        "UV_VENV_CLEAR": "1",  # A `setup` may expect no environment.
+    }
 
 
 def _editable_roots(prefix: Path) -> Iterator[str]:

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from attrs import frozen
 
@@ -12,6 +11,24 @@ from aether_orchestra._git.command import Git
 from aether_orchestra._git.trees import commit
 
 ABSENT = "000000"
+MARKER = "<<<<<<< current-g"
+_OLD_GIT = "merging needs git 2.39 or later; upgrade it"
+# Each merge needs the last one's tree. In one shell, a child costs no supervisor of its own.
+# `NAME-gCOMMIT` is a way to name a commit, and labels its side of a conflict.
+_IN_TURN = r"""!f() {
+    tree=$1 markers=$2
+    while read -r base result child; do
+        side=$(git commit-tree --no-gpg-sign -p "$base" -m "The other side" "$tree") || exit 128
+        ours=current-g${side%????????????????????????????}
+        theirs=child-$child-g${result%????????????????????????????}
+        out=$(git merge-tree --write-tree --name-only --no-messages "$ours" "$theirs")
+        status=$? made=${out%%[!0-9a-f]*}
+        [ "$status" = 129 ] && exit 129
+        [ "$status" -le 1 ] && [ -n "$made" ] || exit 128
+        echo "$status $made $side"
+        if [ "$status" = 0 ] || [ "$markers" = yes ]; then tree=$made; fi
+    done
+}; f"""
 
 
 @frozen
@@ -64,12 +81,43 @@ async def merge(git: Git, onto: str, works: Sequence[ChangeSet], *, base: str = 
     sides = {base: onto}
     for work in works:
         if work.base not in sides:
-            sides[work.base] = await commit(git, f"{onto}^{{tree}}", work.base, "The other side")
-    pairs = "".join(f"{sides[work.base]} {work.result}\n" for work in works)
-    options = ("--stdin", "--name-only", "--no-messages")
-    done = await git.run("merge-tree", *options, stdin=pairs.encode(), ok=(0, 129))
+            sides[work.base] = await commit(git, onto, work.base, "The other side")
+    return await _merge_pairs(git, [(sides[work.base], work.result) for work in works])
+
+
+async def merge_in_turn(
+    git: Git, tree: str, works: Sequence[tuple[str, ChangeSet]], *, markers: bool
+) -> list[Merged]:
+    """Each child's work, merged into the tree that the last one left.
+
+    One that conflicts leaves the tree as it was, or with `markers` leaves its own.
+    """
+    lines = "".join(f"{work.base} {work.result} {child[:8]}\n" for child, work in works)
+    script = ("-c", f"alias.merge-in-turn={_IN_TURN}", "merge-in-turn")
+    done = await git.run(*script, tree, "yes" * markers, stdin=lines.encode(), ok=(0, 129))
     if done.exit_code:
-        raise WorktreeError("merging needs git 2.39 or later; upgrade it")
+        raise WorktreeError(_OLD_GIT)
+    rows = [line.split() for line in done.stdout.data.decode().splitlines()]
+    both = zip(rows, works, strict=True)
+    failed = [(side, work.result) for (status, _, side), (_, work) in both if status != "0"]
+    named = iter(await _merge_pairs(git, failed) if failed else ())
+    return [
+        Merged(made, status == "0", () if status == "0" else next(named).conflicts or (".",))
+        for status, made, _ in rows
+    ]
+
+
+async def rebased(git: Git, work: ChangeSet, earlier: str) -> ChangeSet:
+    """What is new in the work since one of its earlier results."""
+    return ChangeSet(earlier, await commit(git, work.result, earlier, "What is new"))
+
+
+async def _merge_pairs(git: Git, pairs: Sequence[tuple[str, str]]) -> list[Merged]:
+    lines = "".join(f"{ours} {theirs}\n" for ours, theirs in pairs)
+    options = ("--stdin", "--name-only", "--no-messages")
+    done = await git.run("merge-tree", *options, stdin=lines.encode(), ok=(0, 129))
+    if done.exit_code:
+        raise WorktreeError(_OLD_GIT)
     merges = []
     for record in os.fsdecode(done.stdout.data).split("\0\0")[:-1]:
         status, tree, *paths = record.split("\0")
@@ -79,10 +127,21 @@ async def merge(git: Git, onto: str, works: Sequence[ChangeSet], *, base: str = 
     return merges
 
 
-def may_collide(ours: Collection[str], theirs: Collection[str]) -> bool:
-    """Whether they share a path, or a file of one is a folder of the other."""
+def may_collide(ours: Collection[str]) -> Callable[[Collection[str]], bool]:
+    """Tests whether other paths share one with these, or one's file is the other's folder."""
 
-    def reach(paths: Collection[str]) -> set[str]:
-        return {*paths, *(str(folder) for path in paths for folder in PurePosixPath(path).parents)}
+    def reach(paths: Iterable[str]) -> Iterable[str]:
+        for path in paths:
+            while path:
+                yield path
+                path = path.rpartition("/")[0]
 
-    return not (reach(ours).isdisjoint(theirs) and reach(theirs).isdisjoint(ours))
+    files, reached = set(ours), set(reach(ours))
+    return lambda theirs: not (reached.isdisjoint(theirs) and files.isdisjoint(reach(theirs)))
+
+
+async def with_markers(git: Git, tree: str, paths: Collection[str]) -> list[str]:
+    """Those of the paths whose files have the markers of a conflict that we left."""
+    search = ("grep", "-l", "-z", "-F", "-e", MARKER, tree, "--")
+    done = await git.run(*search, *(f":(top,literal){path}" for path in paths), ok=(0, 1))
+    return [name.partition(":")[2] for name in os.fsdecode(done.stdout.data).split("\0")[:-1]]

@@ -1,62 +1,157 @@
-"""From files to commits and back. Nothing here touches the user's index, branch or files."""
+"""From files to commits. Nothing here touches the user's index, branch or files."""
 
 import os
+import re
 import shutil
 import stat
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from aether_orchestra._core.errors import WorktreeError
-from aether_orchestra._git.command import GIT_SECONDS, Git, Repository
-from aether_orchestra._util.locks import locked
+from aether_orchestra._git.command import Git, Repository, find_repository, is_passing
+from aether_orchestra._git.objects import Objects
 from aether_orchestra._util.text import one_line
 
 SUBMODULE = "160000"
+_DATE = "2000-01-01T00:00:00Z"
 
 
 @frozen
 class Scan:
-    """The files of a working tree, as a git tree.
+    """The files of a working tree, as a git tree that `git` can read.
 
-    It lacks what is in `submodules`, repositories inside this one, and what `trouble` names.
+    `ids` has each file's blob, and `absent` the files that a sparse checkout leaves out. The tree
+    has the files of the `filled` repositories, but not those of `submodules`, nor what `trouble`
+    names.
     """
 
+    git: Git
     tree: str
+    ids: Mapping[str, str] = field(repr=False)
+    absent: frozenset[str] = field(repr=False)
     submodules: tuple[str, ...]
     trouble: str
+    filled: Mapping[str, Repository] = field(factory=dict)
 
 
 async def scan(git: Git, index: Path, forced: Sequence[str] = ()) -> Scan:
     """Every file that is in `index` or `forced`, or is not ignored. `index` is not written."""
-    with TemporaryDirectory(prefix="aether-orchestra-") as scratch:
-        copy = Path(scratch, "index")
+    # Installed packages are no part of a project, even where git has not been told so.
+    installed = [each.parent.name for each in git.directory.glob("*/pyvenv.cfg")]
+    patterns = (f"[{name[0]}]" + re.sub(r"([*?[\\])", r"\\\1", name[1:]) for name in installed)
+    add = ("add", "--all", "--ignore-errors", ":/", *(f":(exclude,glob){p}/**" for p in patterns))
+    with scratch_index(git) as scanning:
+        copy = Path(scanning.variables["GIT_INDEX_FILE"])
         with suppress(FileNotFoundError):
             # With its time, by which git tells which of the cached states to trust.
-            await trio.to_thread.run_sync(_copy_index, index, copy)
-        git = git.using(GIT_INDEX_FILE=copy)
+            await trio.to_thread.run_sync(copy_index, index, copy)
         if forced:
-            await git("update-index", "--add", "--replace", "-z", "--stdin", stdin=forced)
-        added = await git.run("add", "--all", "--ignore-errors", ok=(0, 1))
-        submodules, unseen = [], []
-        for entry in await git.fields("ls-files", "--stage", "-v", "-z"):
-            if entry[2:8] == SUBMODULE:
-                submodules.append(entry.partition("\t")[2])
-            elif entry[0] != "H":  # assume-unchanged or skip-worktree, which `add` passes over
-                path = git.directory / entry.partition("\t")[2]
-                unseen += [entry[2:]] if entry[0] == "h" or os.path.lexists(path) else []
-        if unseen:
-            await git("update-index", "-z", "--index-info", stdin=unseen)
-            added = await git.run("add", "--all", "--ignore-errors", ok=(0, 1))
+            await scanning("update-index", "--add", "--replace", "-z", "--stdin", stdin=forced)
+        added = await scanning.run(*add, ok=(0, 1))
+        entries = await scanning.fields("ls-files", "--stage", "-v", "-z")
+        # assume-unchanged and skip-worktree, which `add` passes over
+        flagged = [entry for entry in entries if entry[0] != "H" and entry[2:8] != SUBMODULE]
+        if unseen := await trio.to_thread.run_sync(_unseen, git.directory, flagged):
+            await scanning("update-index", "-z", "--index-info", stdin=unseen)
+            added = await scanning.run(*add, ok=(0, 1))
+            entries = await scanning.fields("ls-files", "--stage", "-v", "-z")
         trouble = one_line(added.stderr.text(), 600) if added.exit_code else ""
-        return Scan(await git("write-tree"), tuple(submodules), trouble)
+        if is_passing(trouble):
+            raise WorktreeError(f"git add failed: {trouble}")
+        tree = await scanning("write-tree", "--missing-ok")
+    ids, absent, submodules = {}, [], []
+    for entry in entries:
+        about, _, path = entry.partition("\t")
+        ids[path] = about[9:-2]
+        if about[2:8] == SUBMODULE:
+            submodules.append(path)
+        elif about[0] in "Ss":
+            absent.append(path)
+    return Scan(git, tree, ids, frozenset(absent), tuple(submodules), trouble)
 
 
-def _copy_index(index: Path, copy: Path) -> None:
+def _unseen(top: Path, flagged: Sequence[str]) -> list[str]:
+    present = (e for e in flagged if e[0] == "h" or os.path.lexists(top / e.partition("\t")[2]))
+    return [entry[2:] for entry in present]
+
+
+async def scan_project(
+    repository: Repository, objects: Objects, also: Collection[str] = ()
+) -> Scan:
+    """The user's files, those of submodules and inner repositories as if they were its own.
+
+    It has whatever is at the paths `also`, or in their way, even if git ignores that.
+    """
+    top = repository.top
+    forced = [path for path in files_at(top, also) if not _is_in_repository(top, path)]
+    found = await scan(objects.beside(repository.git, repository.common), repository.index, forced)
+    trees, filled, ids, absent = {}, {}, dict(found.ids), set(found.absent)
+    for path in (each for each in found.submodules if (top / each / ".git").exists()):
+        with suppress(WorktreeError):  # a broken one stays empty, as it is to git
+            if (inner := await find_repository(top / path, repository.git.environ)).top != top:
+                filled[path] = inner
+        if path in filled:
+            below = [each[len(path) + 1 :] for each in also if each.startswith(f"{path}/")]
+            its = await scan_project(filled[path], objects, below)
+            trees[path] = its.tree
+            filled |= {f"{path}/{name}": each for name, each in its.filled.items()}
+            ids |= {f"{path}/{name}": blob for name, blob in its.ids.items()}
+            absent |= {f"{path}/{name}" for name in its.absent}
+    if not trees:
+        return found
+    git = objects.beside(repository.git, *(each.common for each in (repository, *filled.values())))
+    tree = await graft(git, found.tree, trees)
+    return evolve(found, git=git, tree=tree, ids=ids, absent=frozenset(absent), filled=filled)
+
+
+def _is_in_repository(top: Path, path: str) -> bool:
+    return any(os.path.lexists(top / folder / ".git") for folder in Path(path).parents[:-1])
+
+
+def files_at(top: Path, paths: Collection[str]) -> list[str]:
+    """The readable file or the link that is at each path, or where a folder of it would be."""
+    found: dict[str, None] = {}
+    for path in map(Path, paths):
+        for each in (*reversed(path.parents[:-1]), path):
+            if (top / each).is_symlink() or (
+                os.access(top / each, os.R_OK) and (top / each).is_file()
+            ):
+                found[str(each)] = None
+                break
+    return list(found)
+
+
+async def graft(git: Git, tree: str, inner: Mapping[str, str]) -> str:
+    """`tree`, with these trees in place of its submodules."""
+    with scratch_index(git) as git:
+        await git("read-tree", tree)
+        await git("update-index", "--force-remove", "-z", "--stdin", stdin=inner)
+        for path, each in inner.items():
+            await git("read-tree", "-i", f"--prefix={path}/", each)
+        return await git("write-tree", "--missing-ok")
+
+
+async def replace_paths(git: Git, tree: str, source: str, paths: Collection[str]) -> str:
+    """`tree`, with these paths as they are in `source`."""
+    with scratch_index(git) as git:
+        await git("read-tree", tree)
+        options = ("--no-refresh", "--pathspec-from-file=-", "--pathspec-file-nul")
+        await git("reset", "-q", *options, source, stdin=(f":(literal){path}" for path in paths))
+        return await git("write-tree", "--missing-ok")
+
+
+@contextmanager
+def scratch_index(git: Git) -> Iterator[Git]:
+    with TemporaryDirectory(prefix="aether-orchestra-") as scratch:
+        yield git.using(GIT_INDEX_FILE=Path(scratch, "index"))
+
+
+def copy_index(index: Path, copy: Path) -> None:
     with index.open("rb") as source:  # one open file, as git replaces an index whole
         copy.write_bytes(source.read())
         changed = os.fstat(source.fileno()).st_mtime_ns
@@ -64,110 +159,22 @@ def _copy_index(index: Path, copy: Path) -> None:
 
 
 async def commit(git: Git, tree: str, parent: str | None, message: str) -> str:
+    """Undated, so that the same files give the same commit."""
     parents = ("-p", parent) if parent else ()
-    return await git("commit-tree", "--no-gpg-sign", *parents, "-m", message, tree)
+    git = git.using(GIT_AUTHOR_DATE=_DATE, GIT_COMMITTER_DATE=_DATE)
+    return await git("commit-tree", "--no-gpg-sign", *parents, "-m", message, f"{tree}^{{tree}}")
 
 
-async def snapshot(repository: Repository) -> tuple[str, Scan]:
-    """A commit of the working tree as it is now: HEAD, or a child of it that no branch has."""
-    git = repository.git
-    async with locked(repository.top, GIT_SECONDS, shared=True):  # never half of an apply
-        found = await scan(git, repository.index)
-    head = (await git("rev-parse", "--revs-only", "HEAD", "HEAD^{tree}")).split()
-    if head[1:] == [found.tree]:
-        return head[0], found
-    return await commit(git, found.tree, head[0] if head else None, "Uncommitted work"), found
-
-
-@frozen
-class Worktree:
-    """A linked worktree at `path`, of the repository whose git directory `git` runs in.
-
-    `index` is ours, and so is the way to the repository: whatever is done to the worktree's own
-    HEAD, index or `.git`, its changes are how its files differ.
-    """
-
-    git: Git
-    path: Path
-    index: Path
-
-    @property
-    def _files(self) -> Git:
-        inside = evolve(self.git, directory=self.path)
-        return inside.using(GIT_DIR=self.git.directory, GIT_WORK_TREE=self.path)
-
-    async def create(self, start: str) -> None:
-        # git fails if it meets another worktree that is half made.
-        async with locked(self.git.directory, GIT_SECONDS):
-            add = ("worktree", "add", "--quiet", "--force", "--detach", "--no-checkout")
-            await self.git(*add, self.path, start)
-        await self.check_out(start)
-        await trio.to_thread.run_sync(_copy_index, self.index, self._own_index())
-
-    def _own_index(self) -> Path:
-        """The one that git uses for commands in the worktree."""
-        link = os.fsdecode((self.path / ".git").read_bytes())
-        return self.path / link.removeprefix("gitdir: ").removesuffix("\n") / "index"
-
-    async def check_out(self, tree: str) -> None:
-        """Make the files those of `tree`. To git in the worktree, they are unstaged edits."""
-        await self._files.using(GIT_INDEX_FILE=self.index)("read-tree", "--reset", "-u", tree)
-
-    async def scan(self) -> Scan:
-        return await scan(self._files, self.index, await self._forced())
-
-    async def _forced(self) -> list[str]:
-        """Files with ignored names that git tracks in the worktree, as after a `git mv`."""
-        with suppress(OSError, ValueError, WorktreeError):  # its own git may be broken
-            if not (self.path / ".git").is_file():
-                return []
-            if (own := self._own_index()).stat().st_mtime_ns == self.index.stat().st_mtime_ns:
-                return []
-            git = self._files.using(GIT_INDEX_FILE=own)
-            names = await git.fields("ls-files", "-z", "-c", "--ignored", "--exclude-standard")
-            top = self.path.resolve()
-            paths = ((name, top / name) for name in names)
-            return [
-                name
-                for name, path in paths
-                if (path.is_symlink() or (path.is_file() and os.access(path, os.R_OK)))
-                and os.path.realpath(path.parent) == str(path.parent)
-            ]
-        return []
-
-    async def edited(self, submodules: Sequence[str]) -> list[str]:
-        """Those of the submodules with files that were written after the last `check_out`."""
-        since = self.index.stat().st_mtime_ns
-
-        def is_edited(submodule: str) -> bool:
-            for parent, folders, names in os.walk(self.path / submodule):
-                folders[:] = set(folders) - {".git", "__pycache__"}
-                if any(Path(parent, name).lstat().st_mtime_ns > since for name in names):
-                    return True
-            return False
-
-        return await trio.to_thread.run_sync(lambda: list(filter(is_edited, submodules)))
-
-    async def without(self, tree: str, base: str, paths: Sequence[str]) -> str:
-        """`tree`, with these paths as they are in `base`."""
-        with TemporaryDirectory(prefix="aether-orchestra-") as scratch:
-            git = self._files.using(GIT_INDEX_FILE=Path(scratch, "index"))
-            await git("read-tree", tree)
-            await git("reset", "-q", base, "--", *(f":(literal){path}" for path in paths))
-            return await git("write-tree")
-
-    async def remove(self) -> None:
-        await trio.to_thread.run_sync(remove_tree, self.path)
-        if self.git.directory.is_dir():
-            async with locked(self.git.directory, GIT_SECONDS):
-                # 128: it was never registered, or the user has pruned it.
-                await self.git.run("worktree", "remove", "-f", "-f", self.path, ok=(0, 128))
+async def known(git: Git, commits: Sequence[str]) -> list[str]:
+    """Those of the commits that are there."""
+    found = map(str.split, await git.lines("cat-file", "--batch-check", stdin=commits))
+    return [line[0] for line in found if line[1] == "commit"]
 
 
 def remove_tree(path: Path) -> None:
     """Read-only folders too, such as Go's module cache has."""
     shutil.rmtree(path, ignore_errors=True)
-    if path.is_symlink():
+    if path.is_symlink() or path.is_file():
         path.unlink()
     elif path.exists():
         path.chmod(stat.S_IRWXU)

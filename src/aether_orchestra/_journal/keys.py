@@ -52,7 +52,7 @@ KEYS: dict[type, dict[str, str | None]] = {
     ),
     Limits: _keys(
         "max_turns timeout_seconds max_depth max_concurrency max_children max_tokens max_cost_usd "
-        "max_daily_cost_usd"
+        "max_daily_cost_usd max_checks"
     ),
     BatchOptions: _keys("limits context model call_id"),
     ChildProgress: _keys(
@@ -75,7 +75,7 @@ KEYS: dict[type, dict[str, str | None]] = {
     Artifact: _keys("path relation note"),
     Usage: _keys("turns input_tokens cached_tokens output_tokens cost_usd seconds"),
     Check: _keys("name exit_code output"),
-    Changes: _keys("files insertions deletions conflicts_with"),
+    Changes: _keys("files insertions deletions conflicts_with applied"),
     Evidence: _keys("files_read files_changed commands unsupported_claims"),
     Command: _keys("command exit_code"),
     UnsupportedClaim: _keys("path why"),

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
+from weakref import WeakSet
 
 import trio
 from attrs import define, evolve, field
@@ -16,7 +17,7 @@ from aether_orchestra._core.journal import BatchOptions, Closed
 from aether_orchestra._core.outcomes import Job
 from aether_orchestra._core.questions import OnQuestion
 from aether_orchestra._delegation.jobs import check_jobs
-from aether_orchestra._git.applying import recall_changes
+from aether_orchestra._git.recalling import recall_changes
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import SqliteJournal
 from aether_orchestra._journal.restore import batch_of, resumed
@@ -49,6 +50,7 @@ class Batches:
     _detacher: Detacher
     _detached: bool
     _followers: dict[str, Follower] = field(factory=dict, init=False)
+    _handed_out: WeakSet[BatchState] = field(factory=WeakSet, init=False)
     _messaging: trio.Lock = field(factory=trio.Lock, init=False)
     _serving: bool = field(default=False, init=False)
     _closed: bool = field(default=False, init=False)
@@ -111,6 +113,7 @@ class Batches:
             batch_run = await make(evolve(environment, on_question=on_question))
             if batch_run is not None:
                 loaded.hold_until_done(batch_run.batch)
+                self._handed_out.add(batch_run.batch)
         if is_shared and not self._serving:
             self._serving = True
             self._nursery.start_soon(self._serve)
@@ -220,10 +223,18 @@ class Batches:
             return batch
         if not stored.live:
             await recall_changes(self._changes, batch := batch_of(stored))
+            self._handed_out.add(batch)
             return batch
         follower = self._followers[batch_id] = Follower(self._journal, requests, stored, cursor)
         self._nursery.start_soon(self._follow, follower)
         return self._known(batch_id, on_question) or follower.batch
+
+    async def recall_changes(self) -> None:
+        """Have the batches that callers hold say which changes are now applied."""
+        # Shielded: a cancellation must not hide an apply that has happened. It reads small files.
+        with trio.CancelScope(shield=True):
+            for batch in {*self._handed_out, *(each.batch for each in self._followers.values())}:
+                await recall_changes(self._changes, batch)
 
     def _known(self, batch_id: str, on_question: OnQuestion | None) -> BatchState | None:
         follower = self._followers.get(batch_id)

@@ -89,8 +89,8 @@ async def prune_batches(
 ) -> list[str]:
     """Delete the project's batches that have been still for this long, and return their ids.
 
-    Running work stays. Their children's saved changes go too, and so does what dead processes
-    left in the state directory.
+    Running work stays. Their children's changes go too if those are applied, and so does what dead
+    processes left in the state directory.
     """
     if not isinstance(older_than, timedelta) or older_than < timedelta(0):
         raise UsageError(f"older_than must be a timedelta of zero or more, not {older_than!r}")

@@ -21,7 +21,8 @@ from aether_orchestra._delegation.definitions import (
 )
 from aether_orchestra._delegation.jobs import check_jobs, check_message, check_options
 from aether_orchestra._delegation.tool import SpawnTool, framework_tool
-from aether_orchestra._git.applying import Applied, apply_changes
+from aether_orchestra._git.applied import Applied
+from aether_orchestra._git.patches import STAT, WHOLE
 from aether_orchestra._orchestra.parent_tools import ParentTools
 from aether_orchestra._orchestra.project import StrPath, spawn_choices
 from aether_orchestra._orchestra.runtime import Runtime, open_runtime
@@ -157,14 +158,52 @@ class Orchestra:
         """
         return (await self._batches.message(child_id, check_message(message), on_question)).handle
 
-    async def apply(self, child_id: str) -> Applied:
-        """Merge an ended child's changes three-way into the project's files: all, or none.
+    async def apply(
+        self,
+        id: str | Sequence[str],
+        *,
+        check: str | None = None,
+        resolve: bool = False,
+        markers: bool = False,
+        branch: str | None = None,
+        on_question: OnQuestion | None = None,
+    ) -> Applied:
+        """Merge ended children's changes three-way into the project's files, in one transaction.
 
-        A conflict is a result. Raises `UsageError` if the child had no worktree, and
-        `WorktreeError` if it still runs, or git or the disk fails.
+        A batch's id stands for its children that succeeded. Those that conflict are left out,
+        unless `resolve` has them mend that, or `markers` leaves it in the files. Nothing is
+        written unless the merged tree passes `check`. With `branch`, each child is a commit on
+        a new branch of that name, and the files stay as they are.
+
+        Raises `UsageError` if there is nothing to apply, and `WorktreeError` if a named child
+        still runs, or git or the disk fails.
         """
         self._batches.require_open()
-        return await apply_changes(self._runtime.changes, child_id, self._runtime.settings.root)
+        given = id if isinstance(id, list | tuple) and id else [id]
+        ids = [await self._runtime.saved.complete(each) for each in given]  # type: ignore[arg-type]
+        return await self._runtime.apply(
+            ids,
+            check=check,
+            resolve=resolve,
+            markers=markers,
+            branch=branch,
+            on_question=on_question,
+        )
+
+    async def diff(self, id: str, *, stat: bool = False) -> str:
+        """What `apply` would merge of a child or a batch, as a git patch or its `stat`."""
+        self._batches.require_open()
+        saved = self._runtime.saved
+        patch, _ = await saved.diff(await saved.complete(id), STAT if stat else WHOLE)
+        return patch.decode(errors="replace")
+
+    async def discard(self, id: str) -> list[str]:
+        """Delete a child's saved changes, or all of a batch's. Returns the ids that had any."""
+        self._batches.require_open()
+        saved = self._runtime.saved
+        gone = await saved.discard(await saved.complete(id))
+        await self._batches.recall_changes()
+        return gone
 
     async def start_call(
         self,

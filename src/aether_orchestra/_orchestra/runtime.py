@@ -1,7 +1,7 @@
 """The root nursery, and the parts that live as long as it does."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
@@ -11,20 +11,24 @@ from attrs import frozen
 from aether_orchestra._core.errors import JournalError
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.questions import OnQuestion
+from aether_orchestra._git.applied import Applied
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import RETENTION, SqliteJournal, open_journal
 from aether_orchestra._orchestra.admission import Admission
+from aether_orchestra._orchestra.applying import follow_up, named_check
 from aether_orchestra._orchestra.batches import Batches
 from aether_orchestra._orchestra.detaching import Detacher
 from aether_orchestra._orchestra.history import journal_paths
 from aether_orchestra._orchestra.project import StrPath
 from aether_orchestra._orchestra.reloading import SettingsReloader
+from aether_orchestra._orchestra.saved_changes import SavedChanges
 from aether_orchestra._orchestra.spending import DailyLedger
 from aether_orchestra._orchestra.wiring import Wiring, load_for
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers import open_providers
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._settings.ownership import project_root
+from aether_orchestra._settings.powers import require_trust
 from aether_orchestra._settings.state import state_directory
 from aether_orchestra._util.groups import unwrapped
 from aether_orchestra._util.secrets import Secrets
@@ -37,11 +41,35 @@ class Runtime:
     reloader: SettingsReloader
     batches: Batches
     journal: SqliteJournal
-    changes: Store
+    saved: SavedChanges
 
     @property
     def settings(self) -> Settings:
         return self.reloader.current.settings
+
+    async def apply(
+        self,
+        ids: Sequence[str],
+        *,
+        check: str | None = None,
+        resolve: bool = False,
+        markers: bool = False,
+        branch: str | None = None,
+        on_question: OnQuestion | None = None,
+    ) -> Applied:
+        """By whole ids."""
+        self.batches.require_open()
+        if resolve:
+            require_trust(self.settings)
+        result = await self.saved.apply(
+            ids,
+            check=None if check is None else await named_check(self.reloader, check),
+            resolve=partial(follow_up, self.batches, on_question) if resolve else None,
+            markers=markers,
+            branch=branch,
+        )
+        await self.batches.recall_changes()
+        return result
 
 
 @asynccontextmanager
@@ -93,7 +121,9 @@ async def open_runtime(
                 detached=detached,
             )
             try:
-                yield Runtime(reloader, batches, store, changes)
+                yield Runtime(
+                    reloader, batches, store, SavedChanges(changes, store, settings.root, secrets)
+                )
             finally:
                 await batches.close()
                 nursery.cancel_scope.cancel()

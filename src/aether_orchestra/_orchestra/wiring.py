@@ -21,6 +21,8 @@ from aether_orchestra._orchestra.project import load_project, spawn_choices
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers import Providers
 from aether_orchestra._providers.catalog import key_variables
+from aether_orchestra._runners.origins import Origins
+from aether_orchestra._runners.permits import Permits
 from aether_orchestra._runners.services import Services
 from aether_orchestra._runners.stack import AgentRunner, RunAgent
 from aether_orchestra._runners.worktree import Worktrees
@@ -56,6 +58,7 @@ class Wiring:
     on_question: OnQuestion | None
     ledger: Ledger | None = None
     live: dict[str, BatchState] = field(factory=dict)
+    _permits: Permits = field(factory=Permits, init=False)
 
     def build(self, settings: Settings, nursery: trio.Nursery) -> BatchEnvironment:
         """Servers that children share run in `nursery`."""
@@ -90,18 +93,17 @@ class Wiring:
             python_tools=self.program.tools_for,
             journal=None if self.journal.paths.state else self.journal.paths.own,
         )
+        store = Store(public)
         return Services(
             settings=settings,
             providers=self.providers.under(settings.catalog, self.program.models.by_name),
             tools=tools,
             telemetry=Telemetry(settings.telemetry, self.environ, secrets, nursery),
             worktrees=Worktrees(
-                settings=settings,
-                store=Store(public),
-                secrets=secrets,
-                occupy=tools.occupy,
-                live=self.live,
-                nursery=nursery,
+                store=store,
+                tools=tools,
+                origins=Origins(store, settings.root, self.live, nursery),
+                permits=self._permits,
             ),
             custom=self.program.runner,
         )

@@ -53,8 +53,8 @@ def _whereabouts(directory: Path, project: Path) -> Iterator[str]:
         yield "It is not in a git repository."
     elif top != top_of(project):
         yield (
-            "It is a git worktree, a separate copy of the project. Your changes are saved when "
-            "you finish, with no need to commit."
+            "It is a git worktree, a separate copy of the project with the user's uncommitted "
+            "work. Your changes are saved when you finish, with no need to commit."
         )
     else:
         branch = one_line(branch_of(top) or "none (detached HEAD)")

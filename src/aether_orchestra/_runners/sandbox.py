@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from attrs import evolve
+
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._core.outcomes import Job, Outcome
@@ -32,10 +34,9 @@ def with_sandbox(
 
     @asynccontextmanager
     async def runner(job: Job, context: ChildContext) -> AsyncIterator[Work[Outcome]]:
-        async with (
-            sandboxed(context, services.tools, writable=writable) as inside,
-            inner(job, inside.with_note(_NOTE if writable else _READ_ONLY_NOTE)) as work,
-        ):
-            yield work
+        async with sandboxed(context.directory, services.tools, writable=writable) as sandbox:
+            inside = evolve(context, sandbox=sandbox)
+            async with inner(job, inside.with_note(_NOTE if writable else _READ_ONLY_NOTE)) as work:
+                yield work
 
     return runner

@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 import trio
 from attrs import evolve
 
-from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._process import describe_exit, run_command
 from aether_orchestra._process.sandbox import Sandbox
@@ -39,10 +38,10 @@ _CREDENTIALS = (
 
 @asynccontextmanager
 async def sandboxed(
-    context: ChildContext, tools: ToolEnvironment, *, writable: bool = True
-) -> AsyncIterator[ChildContext]:
-    """The context with a sandbox that has been tried. Raises `SetupError` if there can be none."""
-    directory = real(context.directory)
+    directory: Path, tools: ToolEnvironment, *, writable: bool = True
+) -> AsyncIterator[Sandbox]:
+    """A sandbox that has been tried. Raises `SetupError` if there can be none."""
+    directory = real(directory)
     program = _bubblewrap(directory, tools)
     async with AsyncExitStack() as stack:
         try:
@@ -54,7 +53,7 @@ async def sandboxed(
             await _try(sandbox, tools)
         except OSError as error:
             raise SetupError(f"The sandbox could not be set up: {error}") from None
-        yield evolve(context, sandbox=sandbox)
+        yield sandbox
 
 
 def _plan(
@@ -67,6 +66,9 @@ def _plan(
     ours = {sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]), *os.get_exec_path(environ)}
     fixed = {*settings, *git, *map(real, ours), *(directory / name for name in PROTECTED_NAMES)}
     shown = {root, *git, *skills, *tools.settings.allow_paths}
+    if checkout := tools.checkout_in(directory):
+        layers = (*checkout.layers, *checkout.layers.values())
+        shown |= {*map(real, (*checkout.objects, *checkout.originals, *layers))}
     sockets = filter(None, ("/run", "/var/run", "/var/tmp", environ.get("XDG_RUNTIME_DIR")))
     ends = ("", "-wal", "-shm")
     journals = [Path(f"{real(tools.journal)}{end}") for end in ends] if tools.journal else []
@@ -111,7 +113,7 @@ def _bubblewrap(directory: Path, tools: ToolEnvironment) -> str:
 
 
 async def _git_places(directory: Path, tools: ToolEnvironment) -> set[Path]:
-    """What git reads, which for a worktree lies in several places."""
+    """What git reads, which for a linked worktree lies in several places."""
     try:
         ended = await run_command(
             ["git", "rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"],
@@ -136,7 +138,7 @@ def _mount_point(path: Path) -> Iterator[None]:
     with suppress(FileExistsError):
         path.mkdir()
     if not path.is_dir() or any(path.iterdir()):
-        yield  # Not locked: making a worktree needs the lock of a real .git.
+        yield
         return
     lock = os.open(path, os.O_RDONLY)
     try:

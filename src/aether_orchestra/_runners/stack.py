@@ -6,9 +6,10 @@ from typing import TypeAlias
 from attrs import evolve, frozen
 
 from aether_orchestra._core.context import ChildContext
-from aether_orchestra._core.errors import SetupError
-from aether_orchestra._core.outcomes import Failed, Job, Outcome
+from aether_orchestra._core.errors import Interruption, SetupError
+from aether_orchestra._core.outcomes import Failed, Job, Outcome, Stopped
 from aether_orchestra._runners.agents import UnknownAgent, resolve_agent
+from aether_orchestra._runners.check_programs import require_batch_checks
 from aether_orchestra._runners.checks import with_checks
 from aether_orchestra._runners.claims import with_claims
 from aether_orchestra._runners.custom import custom_runner
@@ -59,10 +60,13 @@ class AgentRunner:
             context = await with_diffs(context, services)
             if self.remote:
                 return await self.remote(job, agent, context)
+            await require_batch_checks(context, services)
             return await run_once(runner_for(job, agent, services), job, context)
         except UnknownAgent as error:
             return Failed("unknown_agent", str(error))
         except SetupError as error:
             return Failed("setup_failed", str(error))
+        except Interruption as error:
+            return Stopped("interrupted", str(error))
         finally:
             context.state.actions.forget_versions()

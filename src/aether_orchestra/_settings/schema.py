@@ -89,6 +89,7 @@ _DETAILS: dict[str, tuple[str, _Schema]] = {
     "timeoutSeconds": ("For each child.", _POSITIVE),
     "maxDepth": ("How deep children nest; a batch's own are at depth 1.", _POSITIVE),
     "maxConcurrency": ("Model requests and tool calls in flight.", _POSITIVE),
+    "maxChecks": ("Checks and setup commands at once. Default: the number of cores.", _POSITIVE),
     "maxChildren": ("For a batch with its descendants.", _POSITIVE),
     "maxTokens": ("Input and output, for a batch with its descendants.", _POSITIVE),
     "maxCostUsd": ("For a batch with its descendants. Null lifts the default.", _POSITIVE),

@@ -145,7 +145,7 @@ def _refuse_setups(jobs: Sequence[Job], settings: Settings) -> None:
     """A worktree's `setup` is not confined, and would run on what a sandboxed parent wrote."""
     for job in jobs:
         agent = settings.agents.get(job.agent_name)
-        if agent and agent.setup and (job.isolation or agent.isolation):
+        if agent and agent.setup and (job.isolation or agent.isolation or job.start_from):
             raise UsageError(
                 f"a worktree for '{agent.name}' needs a setup command, which cannot run from "
                 "your sandbox; use another agent, or do the work yourself"

@@ -11,13 +11,14 @@ from attrs import field, frozen
 from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._delegation.definitions import SpawnChoices
+from aether_orchestra._git.checkout import Checkout
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._util.groups import unwrapped
 from aether_orchestra._util.secrets import NO_SECRETS, Secrets
 
 T = TypeVar("T")
 
-_ENVIRON = object()
+_CHECKOUT = object()
 
 
 @frozen
@@ -69,19 +70,24 @@ class ToolEnvironment:
         return self._once(self._place(directory)[1], make)
 
     def environ_in(self, directory: Path) -> Mapping[str, str]:
-        """The environment for processes in a directory: `environ`, or what `occupy` was given."""
-        return self._place(directory)[1].get(_ENVIRON) or self.environ
+        """The environment for processes in a directory: `environ`, or its checkout's."""
+        checkout = self.checkout_in(directory)
+        return checkout.environ if checkout else self.environ
+
+    def checkout_in(self, directory: Path) -> Checkout | None:
+        """The worktree that a directory is in, if any."""
+        return self._place(directory)[1].get(_CHECKOUT)
 
     @asynccontextmanager
     async def occupy(
-        self, directory: Path, environ: Mapping[str, str] | None = None
+        self, directory: Path, checkout: Checkout | None = None
     ) -> AsyncIterator[None]:
         """Give a directory and those below it their own `scope`. Leaving cancels and joins it."""
         if directory in self._occupied:
             raise RuntimeError(f"{directory} is already occupied")
         with unwrapped():
             async with trio.open_nursery() as nursery:
-                self._occupied[directory] = nursery, {_ENVIRON: environ}
+                self._occupied[directory] = nursery, {_CHECKOUT: checkout}
                 try:
                     yield
                 finally:

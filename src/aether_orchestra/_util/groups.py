@@ -1,7 +1,10 @@
 """Getting exceptions out of the groups that nurseries put them in."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import trio
 
 
 def lone(error: BaseException) -> BaseException:
@@ -32,3 +35,19 @@ def unwrapped() -> Iterator[None]:
             # Either link would be a cycle, which keeps every frame that it has come through.
             error.__context__ = context
             del error, context
+
+
+async def gather(*calls: Callable[[], Awaitable[Any]]) -> list[Any]:
+    """Make the calls at once. The first to fail cancels the rest, and its error is raised."""
+    results: list[Any] = [None] * len(calls)
+
+    async def make(index: int) -> None:
+        results[index] = await calls[index]()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            for index in range(len(calls)):
+                nursery.start_soon(make, index)
+    except ExceptionGroup as group:
+        raise first(group) from None
+    return results

@@ -2,6 +2,8 @@
 
 import resource
 
+_ENOUGH = 10_240  # the most that macOS is sure to allow
+
 
 def _limit() -> int:
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -16,3 +18,16 @@ def most_connections() -> int:
 def most_tool_calls() -> int:
     """A command holds up to four files. That leaves a tenth of the limit for everything else."""
     return max(_limit() // 10, 1)
+
+
+def most_checkouts(servers: int) -> int:
+    """Each has a lock, a connection, a command, a language server, and pipes to its `servers`."""
+    return max(_limit() // (12 + 4 * servers), 1)
+
+
+def raise_open_files() -> None:
+    """For our own programs. A library leaves the limit as its program has it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _ENOUGH if hard == resource.RLIM_INFINITY else min(hard, _ENOUGH)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

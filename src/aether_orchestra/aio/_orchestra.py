@@ -115,6 +115,8 @@ class Orchestra(Mirror[core.Orchestra]):
     transcript = awaited(core.Orchestra.transcript)
     refresh = awaited(core.Orchestra.refresh)
     apply = awaited(core.Orchestra.apply)
+    diff = awaited(core.Orchestra.diff)
+    discard = awaited(core.Orchestra.discard)
 
     @property
     def spawn_tool(self) -> core.SpawnTool:

@@ -17,17 +17,13 @@ def _lines(items: Sequence[str]) -> bytes:
     return "".join(f"{item}\n" for item in items).encode()
 
 
-async def known(git: Git, commits: Sequence[str]) -> list[str]:
-    """Those of the commits that this clone has."""
-    done = await git.run("cat-file", "--batch-check", stdin=_lines(commits))
-    found = (line.split() for line in done.stdout.data.decode().splitlines())
-    return [line[0] for line in found if line[1] == "commit"]
-
-
-async def pack(git: Git, tip: str, haves: Sequence[str], secrets: Secrets) -> Pack:
-    """What `tip` holds and `haves` do not. Raises `WorktreeError` for too much, or for a key."""
-    revisions = _lines([tip, *(f"^{each}" for each in haves)])
-    done = await git.run("pack-objects", "--revs", "--stdout", "--quiet", stdin=revisions)
+async def pack(git: Git, tips: Sequence[str], haves: Sequence[str], secrets: Secrets) -> Pack:
+    """What `tips` hold and `haves` do not. Raises `WorktreeError` for too much, or for a key."""
+    # A snapshot has no history, so git leaves out only the files of the trees that are named.
+    revisions = _lines([*tips, *(f"^{each}{end}" for each in haves for end in ("", "^{tree}"))])
+    done = await git.run(
+        "pack-objects", "--revs", "--no-sparse", "--stdout", "--quiet", stdin=revisions
+    )
     if (size := len(done.stdout.data)) > MAX_PACK_BYTES:
         raise WorktreeError(
             f"the files come to {size / 2**20:,.0f} MiB compressed, and at most "

@@ -8,6 +8,7 @@ import re
 from typing import Any, TypeAlias
 
 from attrs import field, frozen
+from attrs.validators import optional
 
 from aether_orchestra._core.actions import Action, Finding
 from aether_orchestra._core.budget import Amount, CostEstimate
@@ -19,7 +20,7 @@ from aether_orchestra._core.outcomes import Changes, Job, Outcome, Report
 from aether_orchestra._rules import AccessRules
 from aether_orchestra._settings.definitions import ToolFilter
 
-PROTOCOL = 3
+PROTOCOL = 4
 ATTEMPT = "door"
 
 
@@ -83,6 +84,7 @@ class Order:
     origin: str
     model: str | None
     agents: dict[str, Bounds]
+    head: str | None = field(default=None, validator=optional(_is_commit))  # the caller's own
 
 
 @frozen(kw_only=True)
@@ -134,6 +136,7 @@ class Files:
     result: str = field(validator=_is_commit)
     crlf: tuple[str, ...]
     pack: Pack
+    ignored: tuple[str, ...] = ()
 
 
 @frozen

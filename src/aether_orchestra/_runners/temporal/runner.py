@@ -15,12 +15,13 @@ from aether_orchestra._core.events import Notice
 from aether_orchestra._core.outcomes import Failed, Job, Outcome, Stopped, Succeeded
 from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._core.timer import Timer
+from aether_orchestra._git.command import is_passing
 from aether_orchestra._journal.codec import DamagedRecord
 from aether_orchestra._runners.temporal import messages as m
 from aether_orchestra._runners.temporal.attempt import SPAWNED_BY, Attempt, Left
 from aether_orchestra._runners.temporal.channel import Channel, open_channel
 from aether_orchestra._runners.temporal.remote_changes import RemoteChanges
-from aether_orchestra._runners.worktree import Worktrees
+from aether_orchestra._runners.worktree import Worktrees, failing_as, wants_worktree
 from aether_orchestra._settings.definitions import AgentDefinition
 from aether_orchestra._settings.given import source_of
 from aether_orchestra._settings.temporal import INSTALL, TemporalSettings
@@ -92,35 +93,40 @@ class TemporalRunner:
 
     async def _run(self, agent: AgentDefinition, job: Job, context: ChildContext) -> Outcome:
         async with AsyncExitStack() as stack:
-            try:
+            with failing_as("The project cannot be sent to a worker"):
                 await stack.enter_async_context(self.worktrees.store.claim(context.child_id))
-                changes = await RemoteChanges.open(self.worktrees, agent, context)
+                changes = await RemoteChanges.open(self.worktrees, job, agent, context)
+            outcome = None
+            try:
+                outcome = await self._on_workers(job, context, changes)
+            finally:
+                await changes.close(context, outcome, wants_worktree(job, agent))
+        return outcome
+
+    async def _on_workers(self, job: Job, context: ChildContext, changes: RemoteChanges) -> Outcome:
+        losses = drops = 0
+        while True:
+            try:
+                return await self._attempt(job, context, changes)
+            except Left:
+                pass
+            except _Dropped:
+                if (drops := drops + 1) == _MAX_DROPS:
+                    why = f"Workers took it {drops} times, and never began; see their logs"
+                    return Stopped("interrupted", why)
+            except m.Lost as error:
+                if (losses := losses + 1) == _MAX_LOSSES:
+                    return Stopped("interrupted", f"It lost {losses} workers; last, {error}")
+                context.warn(f"A worker was lost, as {error}; the child went on elsewhere.")
+            except m.Unavailable as error:
+                if context.transcript.prompted:
+                    return Stopped("interrupted", f"It cannot go on, as {error}")
+                return Failed("setup_failed", f"It cannot start, as {error}")
             except (WorktreeError, OSError) as error:
-                return Failed("setup_failed", f"The project cannot be sent to a worker: {error}")
-            isolated = bool(job.isolation or agent.isolation)
-            stack.push_async_callback(changes.close, context, isolated=isolated)
-            losses = drops = 0
-            while True:
-                try:
-                    return await self._attempt(job, context, changes)
-                except Left:
-                    pass
-                except _Dropped:
-                    if (drops := drops + 1) == _MAX_DROPS:
-                        why = f"Workers took it {drops} times, and never began; see their logs"
-                        return Stopped("interrupted", why)
-                except m.Lost as error:
-                    if (losses := losses + 1) == _MAX_LOSSES:
-                        return Stopped("interrupted", f"It lost {losses} workers; last, {error}")
-                    context.warn(f"A worker was lost, as {error}; the child went on elsewhere.")
-                except m.Unavailable as error:
-                    if context.transcript.prompted:
-                        return Stopped("interrupted", f"It cannot go on, as {error}")
-                    return Failed("setup_failed", f"It cannot start, as {error}")
-                except (WorktreeError, OSError) as error:
-                    return Failed("internal", f"Its changes could not be kept: {error}")
-                except DamagedRecord as error:
-                    return Failed("internal", f"Its worker's message cannot be read: {error}")
+                why = f"Its changes could not be kept: {error}"
+                return Stopped("interrupted", why) if is_passing(error) else Failed("internal", why)
+            except DamagedRecord as error:
+                return Failed("internal", f"Its worker's message cannot be read: {error}")
 
     async def _attempt(self, job: Job, context: ChildContext, changes: RemoteChanges) -> Outcome:
         context.emit(Notice("waiting for a worker"))
@@ -166,7 +172,9 @@ class TemporalRunner:
         }
         model = self.model and settings.catalog.expand(self.model)
         origin = str(context.directory)
-        return m.Order(saved.base, saved.result or saved.base, origin, model, agents)
+        return m.Order(
+            saved.base, saved.result or saved.base, origin, model, agents, saved.head or None
+        )
 
     async def _connected(self) -> "Service":
         async def hold(task_status: trio.TaskStatus[None]) -> None:

@@ -11,8 +11,12 @@ from attrs import define, evolve, field, frozen
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import WorktreeError
 from aether_orchestra._core.outcomes import Job, Outcome
-from aether_orchestra._git.command import Repository
-from aether_orchestra._git.store import Saved, Store
+from aether_orchestra._git.capture import capture
+from aether_orchestra._git.checkout import Checkout
+from aether_orchestra._git.command import Git, Repository
+from aether_orchestra._git.records import Saved
+from aether_orchestra._git.store import Store
+from aether_orchestra._git.trees import known
 from aether_orchestra._runners.protocol import ChildRunner, Work
 from aether_orchestra._runners.temporal import git_transfer
 from aether_orchestra._runners.temporal import messages as m
@@ -34,22 +38,25 @@ class Clone:
     _turn: trio.Lock = field(factory=trio.Lock, init=False)
     _received: list[str] = field(factory=list, init=False)
 
-    async def obtain(self, commit: str, channel: Channel, address: str) -> None:
-        """Siblings take turns, so that their snapshot is sent once."""
-        git = self.repository.git
+    async def obtain(self, git: Git, order: m.Order, channel: Channel, address: str) -> None:
+        """Into our objects, which `git` writes. Siblings take turns, so that one copy is sent."""
+        wanted = list(filter(None, (order.result, order.head)))
         async with self._turn:
-            if await git_transfer.known(git, [commit]):
+            if await known(git, wanted) == wanted:
                 return
-            recent = await git("rev-list", f"--max-count={_RECENT_COMMITS}", "--all")
-            firsts = await git("rev-list", "--max-parents=0", "--all")
-            received = await git_transfer.known(git, self._received) if self._received else []
+            # Not `--all`, which fails while anybody is adding a linked worktree.
+            refs = ("--branches", "--remotes", "--tags", "--ignore-missing", "HEAD")
+            own = self.repository.git
+            recent = await own("rev-list", f"--max-count={_RECENT_COMMITS}", *refs)
+            firsts = await own("rev-list", "--max-parents=0", *refs)
+            received = await known(git, self._received) if self._received else []
             channel.send(address, m.Want((*received, *recent.split(), *firsts.split())))
             match await channel.receive(m.ATTEMPT):
                 case m.Pack() as given:
                     await git_transfer.unpack(git, given)
                 case m.Refused(why):
                     raise WorktreeError(why)
-            self._received = [*self._received[-50:], commit]
+            self._received = [*self._received[-50:], *wanted]
 
 
 @define
@@ -78,13 +85,13 @@ class WorkerFiles:
         found = await worktree.scan()
         if found.tree == self._tree:
             return None
-        # As if applied, so that undoing every change makes a commit too.
-        saved, stranded = await store.capture(evolve(self._sent, applied="-"), worktree, found)
+        # With a history, so that undoing every change makes a commit too.
+        saved, stranded = await capture(evolve(self._sent, history=["-"]), worktree, found)
         if stranded:
             context.warn(f"Some of its work cannot leave its worker, and is lost: {stranded}")
-        pack = await git_transfer.pack(store.git(saved), saved.result, self._shared, self.secrets)
+        pack = await git_transfer.pack(store.git(saved), [saved.result], self._shared, self.secrets)
         self._tree, self._shared = found.tree, [self.order.result, saved.result]
-        return m.Files(saved.base, saved.result, tuple(saved.crlf), pack)
+        return m.Files(saved.base, saved.result, tuple(saved.crlf), pack, tuple(saved.ignored))
 
 
 @frozen(kw_only=True)
@@ -100,39 +107,37 @@ class WorkerWorktrees(Worktrees):
         return self.isolate(partial(self.inside, inner), agent, job, context)
 
     async def open(
-        self, agent: AgentDefinition, context: ChildContext
-    ) -> tuple[Saved, dict[str, str]]:
-        space, order = self.workspace, self.workspace.order
-        with context.waiting():
-            await space.clone.obtain(order.result, space.channel, space.address)
-        saved = await self.begin(agent, context, None)
-        self.store.save(evolve(saved, result=order.result if order.result != order.base else ""))
-        saved, environ = await super().open(agent, context)
+        self, job: Job, agent: AgentDefinition, context: ChildContext
+    ) -> tuple[Saved, Checkout]:
+        saved, checkout = await super().open(job, agent, context)
         tree = await self.store.git(saved)("rev-parse", f"{saved.result or saved.base}^{{tree}}")
         # Not open: if this process dies, the next need not save what the caller has moved on from.
-        space.begin(self.store.save(evolve(saved, open=False)), tree)
-        return saved, environ
+        self.workspace.begin(self.store.save(evolve(saved, open=False)), tree)
+        return saved, checkout
 
-    async def begin(
-        self, agent: AgentDefinition, context: ChildContext, old: Saved | None
-    ) -> Saved:
-        repository, root = self.workspace.clone.repository, self.settings.root
+    async def begin(self, job: Job, agent: AgentDefinition, context: ChildContext) -> Saved:
+        space, order, root = self.workspace, self.workspace.order, self.settings.root
+        await self.store.remove(context.child_id)  # what a worker that died here left
+        origin = await self.origins.of(context)
+        await space.clone.obtain(origin.objects.git, order, space.channel, space.address)
+        await origin.objects.keep(origin.objects.git, order.result)
         return Saved(
             child_id=context.child_id,
             batch_id=context.child_id,
             root=str(root),
             origin=str(root),
-            common=str(repository.common),
-            name=repository.top.name or "root",
-            prefix=str(root.relative_to(repository.top)),
-            base=self.workspace.order.base,
+            common=str(origin.repository.common),
+            name=origin.repository.top.name or "root",
+            prefix=origin.prefix,
+            base=order.base,
+            result=order.result if order.result != order.base else "",
+            head=order.head or origin.head,
         )
 
-    async def close(self, context: ChildContext) -> None:
-        # Shielded: a cancelled child's worktree must go too. Each git command has its bound.
-        with trio.CancelScope(shield=True), context.waiting(), suppress(WorktreeError, OSError):
-            if saved := self.store.load(context.child_id):
-                await self.store.remove(saved)
+    async def close(self, context: ChildContext, outcome: Outcome | None = None) -> None:
+        # Shielded: a cancelled child's worktree must go too. It is bounded by its size.
+        with trio.CancelScope(shield=True), context.waiting(), suppress(OSError):
+            await self.store.remove(context.child_id)
 
 
 async def forget(store: Store, child_id: str) -> None:
@@ -150,3 +155,4 @@ async def sweep(environ: Mapping[str, str], root: Path) -> None:
         saved = store.load(child_id) if child_id.startswith(WORKER_PREFIX) else None
         if saved and saved.root == str(root):
             await forget(store, child_id)
+    await store.collect()

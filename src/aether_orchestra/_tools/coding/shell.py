@@ -118,7 +118,17 @@ class Shell:
         interrupt: trio.CancelScope | None = None,
     ) -> Completed:
         """The only place where a child's command line starts."""
-        argv, sandbox = ["bash", "-c", "--", command], self._workspace.sandbox
+        environment, sandbox = self._workspace.environment, self._workspace.sandbox
+        checkout, spared = (
+            environment.checkout_in(context.directory),
+            environment.settings.allow_paths,
+        )
+        argv = [
+            "bash",
+            "-c",
+            "--",
+            checkout.relocate_command(command, spared) if checkout else command,
+        ]
         state, exit_code = context.state, STOPPED
         number = state.actions.start(state.secrets.hide(command))
         try:

@@ -92,7 +92,13 @@ class Workspace:
         if "\0" in given or len(given) > _MAX_PATH_CHARS:
             raise ToolError(f"{one_line(given)} is not a valid path.")
         spelt = Path.home() / given[2:] if given.startswith("~/") else self.root / given
+        checkout = self.environment.checkout_in(self.directory)
         with explained(given):
+            if checkout:
+                if not write and (installed := checkout.library_file(_tidied(spelt))):
+                    self.rules.check_path(spelt, write=False)
+                    return installed
+                spelt = checkout.relocate(spelt, self.environment.settings.allow_paths)
             if not given.isascii():  # A model cannot tell the two ways to write "é" apart.
                 forms = (Path(unicodedata.normalize(form, str(spelt))) for form in ("NFC", "NFD"))
                 spelt = next(filter(os.path.lexists, (spelt, *forms)), spelt)
@@ -153,6 +159,8 @@ class Workspace:
 
     def changing(self, path: Path) -> AbstractContextManager[None]:
         """Around a change to a resolved path, which it puts in the child's evidence."""
+        if checkout := self.environment.checkout_in(self.directory):
+            checkout.note_written(path)
         return self.watcher.file(self.actions, name_of(path, self._real_directory), path)
 
     def note(self, kind: Kind, *paths: Path) -> None:

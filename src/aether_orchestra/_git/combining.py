@@ -1,0 +1,139 @@
+"""Merging children's changes into one tree, in turn. Only git's objects are written.
+
+A child's result can hold earlier ones: its own before a follow-up, and those that it started
+from. Whichever of them the tree has already is not merged again, unless the user has undone it.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
+
+from attrs import define, field, frozen
+
+from aether_orchestra._git.merging import ChangeSet, differences, merge_in_turn, rebased
+from aether_orchestra._git.records import Saved
+from aether_orchestra._git.trees import Scan, commit, replace_paths
+
+
+@frozen
+class Step:
+    """One child's turn, and the tree after it. `had` are its results that were there before."""
+
+    saved: Saved
+    tree: str
+    work: ChangeSet | None = None
+    conflicts: tuple[str, ...] = ()
+    had: Collection[str] = ()
+
+
+@frozen
+class Combined:
+    tree: str
+    steps: Sequence[Step]
+
+    @property
+    def merged(self) -> list[Step]:
+        return [step for step in self.steps if not step.conflicts]
+
+    @property
+    def conflicting(self) -> list[Step]:
+        return [step for step in self.steps if step.conflicts]
+
+
+def in_order(children: Sequence[Saved]) -> list[Saved]:
+    """Each after those that it was made on, and otherwise as given."""
+    resolved = {each.child_id: each.resolved_at for each in children}
+
+    def place(saved: Saved) -> tuple[float, int]:
+        sources = [resolved[each] for each in saved.sources if each in resolved]
+        return max([saved.resolved_at, *sources]), len(sources)
+
+    return sorted(children, key=place)
+
+
+@define
+class Combiner:
+    """Merges into `now`. `landed` has the results that earlier applies wrote there."""
+
+    _now: Scan
+    _landed: Mapping[str, Mapping[str, str]]
+    _merged: set[str] = field(factory=set, init=False)
+    _changed: dict[str, set[str]] = field(factory=dict, init=False)
+
+    async def combine(self, children: Sequence[Saved], blocked: Collection[str] = ()) -> Combined:
+        """A child that conflicts, or that changes one of the `blocked` paths, is left out."""
+        tree, steps = self._now.tree, []
+        # One that an applied child has built on must not come back over it.
+        built_on = {
+            result
+            for each in children
+            if each.result in self._landed
+            for result in each.since_base[:-1]
+        }
+        for group in self._groups(children):
+            turns = []
+            for saved in group:
+                work = None if saved.result in built_on else await self._work(saved)
+                had = [r for r in saved.since_base if r in self._merged or r in self._landed]
+                in_the_way = tuple(path for path in saved.paths if path in blocked)
+                turns.append((saved, None if in_the_way else work, in_the_way, had))
+            works = [(saved.child_id, work) for saved, work, _, _ in turns if work]
+            git = self._now.git
+            merges = iter(await merge_in_turn(git, tree, works, markers=False) if works else ())
+            for saved, work, conflicts, had in turns:
+                if work:
+                    merge = next(merges)
+                    tree, conflicts = merge.tree if merge.clean else tree, merge.conflicts
+                if not conflicts and saved.result not in built_on:
+                    self._merged.update(saved.results)
+                steps.append(Step(saved, tree, work, conflicts, had))
+        return Combined(tree, steps)
+
+    def _groups(self, children: Sequence[Saved]) -> Iterable[list[Saved]]:
+        """Runs of children whose work does not depend on whether the others merge."""
+        group: list[Saved] = []
+        undecided: set[str] = set()
+        for saved in children:
+            if not undecided.isdisjoint(saved.results):
+                yield group
+                group, undecided = [], set()
+            group.append(saved)
+            undecided |= {*saved.results} - self._merged
+        yield group
+
+    async def _work(self, saved: Saved) -> ChangeSet | None:
+        """What the tree lacks of a child's changes."""
+        if not saved.result or saved.result in self._merged:
+            return None
+        git, chain = self._now.git, [saved.base]
+        for result in saved.since_base:
+            if result in self._merged:
+                chain = [result]
+            elif result in self._landed:
+                chain.append(result)
+        since = chain[-1]
+        if undone := await self._undone(saved, chain):
+            for earlier, paths in undone.items():
+                since = await replace_paths(git, since, earlier, paths)
+            since = await commit(git, since, saved.base, "What is still applied")
+        if since == saved.result:
+            return None
+        whole = ChangeSet(saved.base, saved.result)
+        return whole if since == saved.base else await rebased(git, whole, since)
+
+    async def _undone(self, saved: Saved, chain: Sequence[str]) -> dict[str, list[str]]:
+        """The paths that are again as they were before an apply, by the commit that they lack."""
+        if len(chain) == 1:
+            return {}
+        if saved.base not in self._changed:
+            found = await differences(self._now.git, saved.base, self._now.tree)
+            self._changed[saved.base] = {each.path for each in found}
+        touched = {*saved.paths, *(path for result in chain[1:] for path in self._landed[result])}
+        back_to = dict.fromkeys(touched - self._changed[saved.base], chain[0])
+        for earlier, result in pairwise(chain):
+            for path, blob in self._landed[result].items():
+                if self._now.ids.get(path, "") == blob:
+                    back_to.setdefault(path, earlier)
+        undone: dict[str, list[str]] = {}
+        for path, earlier in back_to.items():
+            undone.setdefault(earlier, []).append(path)
+        return undone
