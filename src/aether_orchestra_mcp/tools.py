@@ -79,7 +79,9 @@ class ToolCalls:
             spawn = parse_spawn(arguments)
             await orchestra.refresh()
             if spawn.jobs and not orchestra.agents:
-                raise MCPError(code=types.INVALID_PARAMS, message=_NO_AGENTS)
+                errors = [each.message for each in orchestra.problems if each.severity == "error"]
+                message = "\n".join([_NO_AGENTS, *errors[:3]])
+                raise MCPError(code=types.INVALID_PARAMS, message=message)
             background = spawn.run_in_background or request.demands_task
             warnings = self._projects.mismatch(request.context, guess=caller.short)
             caller = evolve(caller, warnings=warnings)

@@ -91,7 +91,6 @@ def test_a_task_names_a_check_and_never_gives_one(project, model):
         ({"tests": ["true"]}, {"check": "tests"}),
         ({"tests": " "}, {"check": "tests"}),
         ({"tests": "a\0"}, {"check": "tests"}),
-        (["tests"], {"check": "tests"}),
     ],
 )
 def test_a_malformed_check_disables_its_agent_alone(project, model, tmp_path, checks, options):

@@ -3,6 +3,8 @@
 import pytest
 
 from aether_orchestra import SettingsError, check, list_agents
+from support.project import SERVER, agent
+from support.wire import RpcError, WireClient
 
 CHECK = '"agents": {"NAME": {"check": "tests"}}'
 WORKTREE = '"agents": {"NAME": {"isolation": "worktree"}}'
@@ -98,6 +100,7 @@ def test_a_misspelt_switch_of_telemetry_turns_it_off(files):
         ("settings", '{"agents": ["worker"]}'),
         ("settings", '{"agnets": []}'),
         ("orchestra", '{"agents": 7}'),
+        ("orchestra", '{"checks": ["pytest"]}'),
         ("orchestra", '{"agents": {"*": {"sandbox": true}}}'),
         ("orchestra", '{"agents": {"default": {"sandbox": true}}}'),
         ("orchestra", '{"tools": {"denny": []}}'),
@@ -124,3 +127,12 @@ def test_the_commands_exit_with_2_for_them(project):
         ended = project.cli(*command)
         assert ended.returncode == 2
         assert "$.agents: expected a list, got 7" in ended.stdout + ended.stderr
+
+
+def test_a_host_is_told_what_disabled_its_only_agent(project):
+    project.configure(agent(check="tests"))
+    with (
+        WireClient([SERVER], cwd=project.root) as client,
+        pytest.raises(RpcError, match=r"agents\[0\]\.check: unknown key"),
+    ):
+        client.call_tool("spawn_subagent", {"tasks": [{"agentName": "worker", "prompt": "Go."}]})

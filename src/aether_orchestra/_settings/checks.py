@@ -2,20 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 
+from aether_orchestra._settings.homes import home_of
 from aether_orchestra._settings.nodes import Node, noting
 from aether_orchestra._util.text import composed, one_line
 
 
-def read_checks(files: Iterable[Node], errors: list[str]) -> dict[str, str]:
-    """Later files win. What is unreadable is left out, and so is what it was meant to replace."""
+def read_checks(files: Iterable[Node], errors: list[str], everyone: list[str]) -> dict[str, str]:
+    """Later files win. An unreadable entry is left out, and so is what it was meant to replace.
+
+    An unreadable section goes to `everyone`: a bare command may have been meant for all agents.
+    """
     checks: dict[str, str] = {}
     for file in files:
-        earlier, checks = checks, {}
-        with noting(errors):
+        with noting(everyone):
             section = file.once("checks")
-            names = section.object() if section.given else ()
-            checks = earlier
-            for name in names:
+            if section.given and not isinstance(section.value, dict):
+                raise section.expected("an object", f"; {home_of('checks')}")
+            for name in section.object() if section.given else ():
                 checks.pop(composed(name), None)
                 with noting(errors):
                     checks[composed(name)] = _command(section.once(name))

@@ -110,7 +110,7 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
         limits = options.limits.over(limits)
         reader.read(file, scope, everyone)
     catalog = reader.finish()
-    checks = read_checks((file for file, _, _ in ours), orphans)
+    checks = read_checks((file for file, _, _ in ours), orphans, everyone)
 
     for name, (node, scope) in entries.items():
         agents[name], errors[name][:0] = read_agent(node, scope, defaults, catalog, given.tools)
