@@ -85,9 +85,9 @@ def test_a_misspelt_denial_of_a_tool_that_is_there_stops_the_child(project, mode
 
 def test_one_in_a_filter_does_too_unless_the_tool_is_denied_anyway(project, model):
     attach(project, model, raw_server())
-    project.orchestra_json(tools={"deny": ["ext__respnd"]})
+    project.orchestra_json(tools={"deny": ["ext__daemom"]})
     assert project.run("[]").reason == "setup_failed"
-    project.orchestra_json(tools={"deny": ["ext__respnd", "ext__respond"]})
+    project.orchestra_json(tools={"deny": ["ext__daemom", "ext__daemon"]})
     assert project.run("[]").reason == "done"
 
 

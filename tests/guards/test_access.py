@@ -37,11 +37,11 @@ def test_a_server_that_the_ceiling_rules_out_never_starts(project, model):
 
 
 def test_a_denial_that_matches_no_tool_of_its_server_is_a_warning(project, model):
-    attach(project, model, raw_server(), agent(tools={"deny": ["ext__die", "ext__daemom"]}))
+    attach(project, model, raw_server(), agent(tools={"deny": ["ext__die", "ext__drop"]}))
     project.orchestra_json(tools={"deny": ["ext__no*", "ext__zzz*"]})
     ceiling, own = project.run(job().prompt).warnings
     assert '"ext__zzz*"' in ceiling
-    assert 'did you mean "ext__daemon"' in own
+    assert '"ext__drop"' in own
 
 
 def test_allow_paths_opens_those_places_and_no_others(project, model):

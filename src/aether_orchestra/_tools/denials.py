@@ -5,11 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._core.messages import ToolSpec
 from aether_orchestra._settings.definitions import Server, ToolFilter
-from aether_orchestra._settings.spelling import near_miss
+from aether_orchestra._settings.spelling import near_miss, squash
 from aether_orchestra._tools.toolset import Toolset
-
-# Above the likeness of create_pull_request and update_pull_request.
-_SAME_WORD = 0.85
 
 
 def idle_denials(
@@ -46,8 +43,10 @@ def _is_open(spec: ToolSpec, server: Server, filters: Sequence[ToolFilter]) -> b
 
 
 def _meant(denial: str, tools: Sequence[str]) -> str | None:
+    # One wrong letter passes, except in "get" and "set"; create_ and update_pull_request do not.
+    cutoff = min(0.85, 0.99 - 1 / max(len(squash(denial)), 4))
     if not denial.endswith("*"):
-        return near_miss(denial, tools, _SAME_WORD)
+        return near_miss(denial, tools, cutoff)
     starts = {tool[: len(denial) + more - 1]: tool for tool in tools for more in (1, 0)}
-    start = near_miss(denial, starts, _SAME_WORD)
+    start = near_miss(denial, starts, cutoff)
     return start and starts[start]
