@@ -44,6 +44,7 @@ def test_a_watcher_sees_who_waits_and_others_steer_and_cancel(project, model, cl
         text = window.until("bash: sleep 600")
         assert re.search(r"^move worker +running +2 running ", text, re.M)
         assert re.search(r"^review worker +waiting +waiting for move ", text, re.M)
+        window.until(lambda text: re.search(r"^move worker .* [1-9]\d*s +\w{8}$", text, re.M))
         window.type("\x03")
         assert window.finish() == 130
         assert "It goes on" in window.text

@@ -3,15 +3,18 @@
 import base64
 import hashlib
 import json
+import sqlite3
+from contextlib import closing
 from html.parser import HTMLParser
 
 import pytest
+import trio
 from click.testing import CliRunner
 
 from aether_orchestra import Job, open_orchestra, run_sync
 from aether_orchestra._cli import main
 from support import asking
-from support.model_server import call, report, turns
+from support.model_server import call, fail, report, turns
 from support.project import CLI, agent
 from support.waiting import until
 from support.window import open_window
@@ -120,6 +123,41 @@ async def test_a_running_batch_has_a_page_and_a_terminal_gets_a_file(project, mo
     [child] = Page((project.root / f"batch-{batch.id[:8]}.html").read_text()).children.values()
     assert child["class"] == "child running"
     assert child["bars"][-1][2] == pytest.approx(100, abs=0.1)
+
+
+async def test_a_pipeline_shows_its_items_waits_and_attempts_without_the_pause(
+    project, model, tmp_path
+):
+    project.configure(mcps=[])
+    model.script = lambda seen: fail(400) if seen.prompt.startswith("7") else report("Fine.")
+    jobs = [
+        Job("worker", "{item}", name=MARKUP, each=[*map(str, range(21)), MARKUP]),
+        Job("worker", "Review.", name="review", after=[MARKUP]),
+    ]
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        batch = await orchestra.start(jobs)
+        first = (await batch.wait())[0].items[7]
+        [file] = (tmp_path / "state").glob("journals/*.db")
+        with closing(sqlite3.connect(file)) as db, db:  # That was yesterday.
+            db.execute("UPDATE entries SET at = at - 86400")
+            db.execute("UPDATE batches SET created = created - 86400")
+        model.script = turns(report("Late.").after(0.2))
+        move, review = await (await orchestra.retry(batch.id)).wait()
+    source = await trio.to_thread.run_sync(show, project, "last", "--html")
+    page = Page(source)
+    assert {tag for tag, _ in page.tags} <= {"a", "small", *TAGS.split()}
+    ids = [item.child_id for item in move.items]
+    order = [move.child_id, *ids[:8], first.child_id, *ids[8:], review.child_id]
+    assert list(page.children) == order
+    assert page.children[first.child_id]["text"].startswith("attempt 1\nprovider_error\n")
+    assert f"after {MARKUP}" in page.children[review.child_id]["text"]
+    assert ("a", {"href": f"#{move.child_id}"}) in page.tags
+    assert page.children[review.child_id]["bars"][0][0] == "wait"
+    assert '<details class="fold"><summary>22 items: 22 done' in source
+    assert "pauses are left out" in source
+    assert any(end - start > 0.5 for _, start, end in page.children[ids[7]]["bars"])
+    opened = await trio.to_thread.run_sync(show, project, first.child_id, "--html")
+    assert '<details class="fold" open>' in opened
 
 
 def test_bad_requests_are_explained(project):

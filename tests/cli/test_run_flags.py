@@ -1,6 +1,8 @@
 """`run`'s flags, and how it names tasks and ends."""
 
 import json
+import re
+import shlex
 
 import pytest
 
@@ -30,6 +32,10 @@ def test_one_line_runs_a_checked_child_in_a_worktree_for_each_match(repo, cli):
     assert failure.startswith("  task_0[src/b c.py]: check_failed: Check 'not-b'")
     assert f"retry {done.stderr.split()[1]} --dir '{repo.root}'" in done.stderr
     assert (repo.root / "src/a.py").read_text() == "old\n"
+    [command] = re.findall(r"To merge those that succeeded: aether-orchestra (.*)", done.stderr)
+    cli(*shlex.split(command))
+    assert (repo.root / "src/a.py").read_text() == "new\n"
+    assert "To merge" not in cli("show", "last").stderr
 
 
 def test_a_glob_with_no_match_says_so(project, cli):
@@ -106,7 +112,10 @@ def test_retry_repeats_only_the_failures_and_show_keeps_their_attempts(project, 
     ran = cli("run", "--tasks", "-", input=json.dumps({"tasks": PIPELINE}), code=1)
     assert "move[a] worker: started (child " in ran.stderr
     assert "3 of 4 succeeded" in ran.stdout
-    first = json.loads(cli("show", "last", "--json").stdout)["results"][1]["items"][1]["childId"]
+    result = json.loads(cli("show", "last", "--json").stdout)
+    steps = sum(task["usage"]["seconds"] for task in result["results"])
+    assert result["usage"]["seconds"] == pytest.approx(steps, abs=0.03)
+    first = result["results"][1]["items"][1]["childId"]
     model.requests.clear()
     again = cli("retry", "last", "--model", "llamacpp:big")
     assert [seen.body["model"] for seen in model.requests] == ["big", "big"]  # b, then the review

@@ -159,7 +159,7 @@ def _changes(changes: Json, child_id: str) -> Iterator[str]:
 
 
 def usage_text(usage: Json) -> str:
-    parts = [f"{usage['turns']} turns"]
+    parts = [f"{usage['turns']:,} turn{'s' * (usage['turns'] != 1)}"]
     if usage["inputTokens"] is not None:
         share = cached(usage["inputTokens"], usage["cachedTokens"])
         note = f" ({share} cached)" if usage["cachedTokens"] else ""

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from importlib.resources import files
+from itertools import pairwise
 
 from attrs import frozen
 
@@ -29,7 +30,7 @@ from aether_orchestra._journal.restore import batch_of
 from aether_orchestra._util.text import one_line, printable
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_FOLD_CHARS, _FOLD_LINES = 1200, 12
+_FOLD_CHARS, _FOLD_LINES, _FOLD_ITEMS = 1200, 12, 20
 _DEEPEST_INDENT = 4
 _KINDS = {"model": "model", "tool": "tools", "other": "other", "wait": "waiting for a task"}
 
@@ -70,8 +71,16 @@ in {_text(str(stored.root))} · {_text(stored.id)}</p>
         yield f'<p class="seen">Spawned by child {_text(stored.parent_id)}</p>\n'
     yield from (f'<p class="warning">warning: {_text(each)}</p>\n' for each in stored.warnings)
     yield f"</header>\n<main>\n{_controls(children, timeline)}{_heading(timeline)}"
-    for child in children:
-        yield from _child(child, timeline, origin, child.node.stored.child_id == opened)
+    tasks = [place for place, child in enumerate(children) if child.depth == 0]
+    for first, end in pairwise([*tasks, len(children)]):
+        task, *below = children[first:end]
+        yield from _child(task, timeline, origin, task.node.stored.child_id == opened)
+        # Else the tasks that follow would be hundreds of rows down.
+        if fold := len(task.node.stored.items) > _FOLD_ITEMS and end < len(children):
+            yield _fold(task.node, any(each.node.stored.child_id == opened for each in below))
+        for child in below:
+            yield from _child(child, timeline, origin, child.node.stored.child_id == opened)
+        yield "</details>\n" * fold
     yield "</main>\n</body>\n</html>\n"
 
 
@@ -104,11 +113,22 @@ def _state(item: Json) -> str:
     return item["reason"] or ("waiting" if item["activity"].startswith(WAITING) else "running")
 
 
+def _counts(nodes: Iterable[Node]) -> str:
+    counts = Counter(_state(node.item) for node in nodes)
+    return ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+
+
+def _fold(task: Node, opened: bool) -> str:
+    items = [node for node in task.below if not node.attempt]
+    said = f"{len(items):,} items: {_counts(items)}"
+    start = f'<details class="fold{" clean" * _is_clean(task)}"{" open" * opened}>'
+    return f"{start}<summary>{_text(said)}</summary>\n"
+
+
 def _controls(children: list[_PageChild], timeline: Timeline) -> str:
     counted = [each for each in children if not (each.node.attempt or each.node.stored.items)]
-    counts = Counter(_state(child.node.item) for child in counted)
     nested = sum(child.nested for child in counted)
-    said = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
+    said = _counts(child.node for child in counted)
     said += f" (including {nested:,} nested)" * bool(nested)
     switch = '<label><input type="checkbox" id="trouble"> Hide clean successes</label>'
     kinds = {span.kind for child in children for span in child.spans}

@@ -13,6 +13,7 @@ from aether_orchestra._delegation.result import batch_result
 from aether_orchestra._util.text import one_line
 
 _MOST_FAILURES = 10
+_ONLY_STOPPED = ("skipped", "cancelled", "interrupted")
 
 
 def show_result(result: Json, as_json: bool) -> int:
@@ -41,13 +42,18 @@ def show_total(result: Json) -> None:
     failures = [item for item in children if item["error"]]
     if len(children) == 1:  # Its error is just above.
         return
-    # What went wrong by itself comes before what was only stopped.
-    failures.sort(key=lambda item: item["reason"] in ("skipped", "cancelled", "interrupted"))
+    # What went wrong by itself comes first, and many that were only stopped are just counted.
+    listed = [item for item in failures if item["reason"] not in _ONLY_STOPPED]
+    stopped = [item for item in failures if item["reason"] in _ONLY_STOPPED]
+    rest = listed[_MOST_FAILURES:] + stopped
+    listed = listed[:_MOST_FAILURES]
+    if len(failures) <= _MOST_FAILURES:
+        listed, rest = listed + rest, []
     width = shutil.get_terminal_size().columns - 2 if is_screen(sys.stdout) else 200
-    for item in failures[:_MOST_FAILURES]:
+    for item in listed:
         say("  " + one_line(f"{name_of(item)}: {item['reason']}: {item['error']}", max(width, 20)))
-    if rest := failures[_MOST_FAILURES:]:
-        say(f"  … and {len(rest):,} more: {_counted(rest)}")
+    if rest:
+        say(f"  {'… and ' * bool(listed)}{_counted(rest)}")
 
 
 def show_next_steps(result: Json) -> None:
@@ -60,6 +66,10 @@ def _next_steps(children: list[Json]) -> Iterator[tuple[str, str]]:
     if None in reasons:
         yield "To follow it", "watch"
         return
+    changes = (item.get("changes") for item in children if item["reason"] == "done")
+    if any(each and each["files"] and not each["applied"] for each in changes):
+        yield "To read the changes", "diff"
+        yield "To merge them" if reasons == {"done"} else "To merge those that succeeded", "apply"
     if "interrupted" in reasons:
         yield "To go on", "resume"
     causes = reasons - {"done", "interrupted", "skipped"}

@@ -11,6 +11,7 @@ from aether_orchestra._cli.figures import duration
 from aether_orchestra._cli.rows import WAITING
 from aether_orchestra._cli.tree import Node
 from aether_orchestra._core.messages import AssistantMessage, ToolMessage
+from aether_orchestra._core.transcript import unanswered
 from aether_orchestra._journal.reading import StoredChild
 
 _JITTER_SECONDS = 1.0  # an entry is dated when it is written, a little after its progress
@@ -37,23 +38,30 @@ def spans_of(node: Node, opened: datetime, origin: datetime) -> list[Span]:
         spans = list(_work(node.stored, origin))
     activity = node.item.get("activity")
     if activity and (spans or not activity.startswith(WAITING)):
-        kind = "items" if node.stored.items else "other"
+        kind = "items" if node.stored.items else _in_hand(node.stored)
         spans.append(Span(kind, spans[-1].end if spans else began, now))
     if node.after and (spans or activity):
         spans.insert(0, Span("wait", began, spans[0].start if spans else now))
     return spans
 
 
+def _in_hand(child: StoredChild) -> str:
+    messages = tuple(message for line in child.entries for message in line.messages)
+    if unanswered(messages):
+        return "tool"
+    return "model" if messages and not isinstance(messages[-1], AssistantMessage) else "other"
+
+
 def _work(child: StoredChild, origin: datetime) -> Iterator[Span]:
     """Each entry ends a span. The child's own clock gives its length, so a pause is a gap."""
-    before, unanswered, last_end = 0.0, 0, -math.inf
+    before, calls, last_end = 0.0, 0, -math.inf
     for line in child.entries:
-        kind = "tool" if unanswered else "other"
+        kind = "tool" if calls else "other"
         for message in line.messages:
             if isinstance(message, AssistantMessage):
-                kind, unanswered = "model", len(message.calls)
+                kind, calls = "model", len(message.calls)
             elif isinstance(message, ToolMessage):
-                unanswered -= 1
+                calls -= 1
         end, seconds = (line.at - origin).total_seconds(), line.progress.usage.seconds
         if not seconds:  # It was skipped, or stopped while it waited.
             continue

@@ -81,6 +81,16 @@ def dependents(jobs: Sequence[Job], changed: Iterable[int]) -> set[int]:
     return found
 
 
+def longest_chain(jobs: Sequence[Job], seconds: Sequence[float]) -> float:
+    """How long jobs take together, given each one's own time: only a wait makes times add up."""
+    places = {job.name: index for index, job in enumerate(jobs) if job.name}
+    waits = {index: [places[name] for name in needs(job, places)] for index, job in enumerate(jobs)}
+    ends = list(seconds)
+    for index in TopologicalSorter(waits).static_order():
+        ends[index] += max((ends[each] for each in waits[index]), default=0)
+    return max(ends, default=0)
+
+
 def is_enough(outcome: Outcome) -> bool:
     """Whether what waits for this can run: one success is enough, once no item is left undone."""
     successes = any(isinstance(item, Succeeded) for item in outcome.items or ())

@@ -3,8 +3,11 @@
 import json
 import re
 
+from attrs import evolve
+
 from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.graph import longest_chain
 from aether_orchestra._core.messages import Json
 from aether_orchestra._core.outcomes import Evidence, Outcome, Report, Running, Succeeded, Usage
 
@@ -25,12 +28,16 @@ def batch_result(batch: Batch, child_id: str | None = None) -> Json:
             raise UsageError(f"batch {batch.id} has no child {child_id[:80]!r}")
     items = [_item(task_id, child) for task_id, child in children.items()]
     statuses = [item["status"] for item in items]
+    usage = sum((child.usage for child in children.values()), Usage())
+    if child_id is None and any(job.name for job in batch.jobs):
+        seconds = [child.usage.seconds for child in children.values()]
+        usage = evolve(usage, seconds=longest_chain(batch.jobs, seconds))
     warnings = {"warnings": list(batch.warnings)} if batch.warnings else {}
     return {
         "batchId": batch.id,
         "successCount": statuses.count("success"),
         "errorCount": statuses.count("error") + statuses.count("cancelled"),
-        "usage": _usage(sum((child.usage for child in children.values()), Usage())),
+        "usage": _usage(usage),
         **warnings,
         "results": items,
     }

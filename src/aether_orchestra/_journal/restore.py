@@ -54,14 +54,18 @@ def state_of(
     messages = tuple(message for entry in entries for message in entry.messages)
     texts = [m.text for m in messages if isinstance(m, AssistantMessage) and m.text.strip()]
     calls, spawning = unanswered(messages), {batch.options.call_id for batch in child.batches}
+    heard = entries[-1].at if entries else None
+    # A task with `each` has entries only when it ends, so its items tell since when it has run.
+    since = (e.at for item in child.items for e in item.entries if not heard or e.at > heard)
+    heard = min(since, default=heard)
     state = ChildState(child.child_id, child.job.agent_name, secrets)
     state.restore(
         entries[-1].progress if entries else ChildProgress(),
         (action for entry in entries for action in entry.progress.actions),
         (state_of(each, secrets) for batch in child.batches for each in batch.children),
         activity=calls[0].name if calls else "asking the model" if messages else "starting",
-        idle_seconds=(datetime.now(UTC) - entries[-1].at).total_seconds() if entries else 0,
-        running=live and bool(messages),
+        idle_seconds=(datetime.now(UTC) - heard).total_seconds() if heard else 0,
+        running=live and bool(messages or child.items),
         # Only this tool does nothing but spawn, and so can be called again without harm.
         resumable_calls=(
             c.id for c in calls if c.id in spawning and c.name.endswith("spawn_subagent")
