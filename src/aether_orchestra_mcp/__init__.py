@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import signal
 import sys
 from pathlib import Path
@@ -56,6 +57,10 @@ def main(
     """Serve sub-agents to an MCP host, on stdin and stdout or over HTTP."""
     # Outside `serve` nothing needs stopping, so Ctrl-C may simply end the process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The library runs as much at once as this allows, and macOS starts programs with 256.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (wanted := 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
     try:
         endpoint = None if http is None else open_endpoint(http, os.environ)

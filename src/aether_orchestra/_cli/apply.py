@@ -9,7 +9,14 @@ from typing import TypeVar
 import click
 import trio
 
-from aether_orchestra._cli.options import INTERRUPTED, command, json_option, say, say_json
+from aether_orchestra._cli.options import (
+    INTERRUPTED,
+    command,
+    invocation,
+    json_option,
+    say,
+    say_json,
+)
 from aether_orchestra._cli.terminal import Terminal
 from aether_orchestra._cli.trust import ask_for_trust
 from aether_orchestra._git.applied import Applied
@@ -79,7 +86,7 @@ def apply(
         if result.conflicts and not markers:
             ways = ["--resolve"] * (not resolve) + ["--markers"] * (branch is None)
             if ways and result.branch is None:
-                again = f"aether-orchestra apply {' '.join(each[:8] for each in ids)}"
+                again = " ".join([invocation("apply", ids[0]), *ids[1:]])
                 say(f"To go on: {again} {', or with '.join(ways)}", err=True)
     if not result.applied:
         raise click.exceptions.Exit(1)

@@ -9,7 +9,9 @@ from typing import Any
 
 from aether_orchestra._cli.hosts.entries import HOSTS, NAME, server_program
 from aether_orchestra._cli.options import command, model_option, say, say_json
+from aether_orchestra._cli.project_tests import find_test_command
 from aether_orchestra._core.errors import SettingsError, UsageError
+from aether_orchestra._git.status import top_of
 from aether_orchestra._orchestra import project
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.default_model import CHOICES, has_key, model_from_keys
@@ -67,12 +69,11 @@ def init(root: str, model: str | None) -> None:
         if not model and not any(has_key(name, os.environ) for name in CHOICES):
             keys = ", ".join(variable for variable, _ in CHOICES.values())
             say(f"No key is set (looked for {keys}). Set the first, or change the agents' model.")
+        written = [".aether/settings.json", *_set_up_builder(folder)]
         with suppress(SettingsError):
             settings = project.load_project(folder)
             # Only what was just written: the project's other files may be a stranger's.
-            settings.approvals.add(
-                p for p in settings.powers if p.source == ".aether/settings.json"
-            )
+            settings.approvals.add(p for p in settings.powers if p.source in written)
             if imported and not settings.imported:
                 say(
                     f"These are no longer imported unasked: {', '.join(imported)}. "
@@ -116,6 +117,25 @@ def _starter(model: str) -> dict[str, Any]:
             for name, description, prompt, tools in _AGENTS
         ],
     }
+
+
+def _set_up_builder(folder: Path) -> list[str]:
+    """Give it a worktree and the project's tests. Returns the files written."""
+    name, tests, isolated = ".aether/orchestra.json", find_test_command(folder), top_of(folder)
+    builder = {"isolation": "worktree"} if isolated else {}
+    builder |= {"check": "tests"} if tests else {}
+    options = {**({"checks": {"tests": tests}} if tests else {}), "agents": {"builder": builder}}
+    wrote = bool(builder) and _create(folder / name, json.dumps(options, indent=2) + "\n")
+    if wrote:
+        rules = ["works in a worktree"] * bool(isolated) + [f"must pass `{tests}`"] * bool(tests)
+        say(f"Wrote {folder / name}: builder {' and '.join(rules)}.")
+    elif builder:
+        say(f"Kept {folder / name}. For builders that work side by side, add {json.dumps(options)}")
+    if not isolated:
+        say("This is not a git repository, so builder has no worktree, and edits your own files.")
+    if not tests:
+        say(f'No test command was found. To hold builder to one, give it a "check" in {name}.')
+    return [name] * wrote
 
 
 def _create(path: Path, text: str) -> bool:

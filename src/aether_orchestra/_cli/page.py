@@ -8,7 +8,7 @@ import base64
 import hashlib
 import html
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from importlib.resources import files
 from itertools import pairwise
@@ -17,6 +17,7 @@ from attrs import frozen
 
 from aether_orchestra._cli.display import ending, facts, local_time, name_of, paragraphs
 from aether_orchestra._cli.figures import cost, duration, tokens
+from aether_orchestra._cli.page_diffs import diff_html
 from aether_orchestra._cli.rows import WAITING
 from aether_orchestra._cli.summary import total_line
 from aether_orchestra._cli.timeline import Span, Timeline, spans_of
@@ -43,7 +44,9 @@ class _PageChild:
     spans: list[Span]
 
 
-def page(stored: StoredBatch, batch: BatchState, opened: str) -> Iterator[str]:
+def page(
+    stored: StoredBatch, batch: BatchState, opened: str, diffs: Mapping[str, str]
+) -> Iterator[str]:
     """`stored` is whole, and `batch` is made from it. The child with the id `opened` is open."""
     origin = stored.created_at
     children = list(_children(nodes_of(stored, batch), stored, 0, origin))
@@ -74,12 +77,12 @@ in {_text(str(stored.root))} · {_text(stored.id)}</p>
     tasks = [place for place, child in enumerate(children) if child.depth == 0]
     for first, end in pairwise([*tasks, len(children)]):
         task, *below = children[first:end]
-        yield from _child(task, timeline, origin, task.node.stored.child_id == opened)
+        yield from _child(task, timeline, origin, opened, diffs)
         # Else the tasks that follow would be hundreds of rows down.
         if fold := len(task.node.stored.items) > _FOLD_ITEMS and end < len(children):
             yield _fold(task.node, any(each.node.stored.child_id == opened for each in below))
         for child in below:
-            yield from _child(child, timeline, origin, child.node.stored.child_id == opened)
+            yield from _child(child, timeline, origin, opened, diffs)
         yield "</details>\n" * fold
     yield "</main>\n</body>\n</html>\n"
 
@@ -175,11 +178,14 @@ def _row(child: _PageChild, timeline: Timeline) -> str:
     )
 
 
-def _child(child: _PageChild, timeline: Timeline, origin: datetime, opened: bool) -> Iterator[str]:
+def _child(
+    child: _PageChild, timeline: Timeline, origin: datetime, opened: str, diffs: Mapping[str, str]
+) -> Iterator[str]:
     node, item = child.node, child.node.item
+    is_open = node.stored.child_id == opened
     classes = f"child {item['status']}" + " clean" * _is_clean(node)
     classes += " replaced" * bool(node.attempt)
-    yield f'<details class="{classes}" id="{_text(item["childId"])}"{" open" * opened}>'
+    yield f'<details class="{classes}" id="{_text(item["childId"])}"{" open" * is_open}>'
     yield _row(child, timeline)
     heading = f"{name_of(item)} {one_line(item['agentName'])}: {ending(item)}"
     yield f'<section><h2>{_text(heading)}</h2>\n<p class="seen">{_text(facts(item))}</p>\n'
@@ -190,6 +196,8 @@ def _child(child: _PageChild, timeline: Timeline, origin: datetime, opened: bool
     for tone, text in paragraphs(item):
         tag = "blockquote" if tone == "said" else "p"
         yield f'<{tag} class="text {tone}">{_text(text)}</{tag}>\n'
+    if diff := diffs.get(item["childId"]):
+        yield from diff_html(diff, item["childId"])
     if transcript := [_part(part, origin) for part in parts(node.stored.entries)]:
         yield "<h3>Transcript</h3>\n"
         if node.stored.job.resume:

@@ -11,6 +11,7 @@ import trio
 from aether_orchestra._cli.display import child_text, facts, local_time, quoted
 from aether_orchestra._cli.options import command, json_option, say, say_json
 from aether_orchestra._cli.page import page
+from aether_orchestra._cli.page_diffs import read_diffs
 from aether_orchestra._cli.summary import show_next_steps, show_total
 from aether_orchestra._cli.transcript import parts
 from aether_orchestra._cli.tree import Node, nodes_of
@@ -58,7 +59,9 @@ async def _write_page(root: str, key: str, output: Path | None) -> None:
         stored = await journal.batch(key, whole=True)
     batch = batch_of(stored)
     await recall_changes(open_store(), batch)
-    data = "".join(page(stored, batch, key)).encode()
+    ended = (slot.outcome for slot in batch.every_slot() if slot.outcome)
+    diffs = await read_diffs(root, [each.child_id for each in ended if each.changes], batch.id)
+    data = "".join(page(stored, batch, key, diffs)).encode()
     if output is None and not sys.stdout.isatty():
         click.echo(data, nl=False)
         return

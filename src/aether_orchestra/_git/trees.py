@@ -41,10 +41,11 @@ class Scan:
 
 async def scan(git: Git, index: Path, forced: Sequence[str] = ()) -> Scan:
     """Every file that is in `index` or `forced`, or is not ignored. `index` is not written."""
-    # Installed packages are no part of a project, even where git has not been told so.
+    # Installed packages and bytecode are no part of a project, even where git has not been told so.
     installed = [each.parent.name for each in git.directory.glob("*/pyvenv.cfg")]
     patterns = (f"[{name[0]}]" + re.sub(r"([*?[\\])", r"\\\1", name[1:]) for name in installed)
-    add = ("add", "--all", "--ignore-errors", ":/", *(f":(exclude,glob){p}/**" for p in patterns))
+    left_out = (f":(exclude,glob){each}/**" for each in (*patterns, "**/__pycache__"))
+    add = ("add", "--all", "--ignore-errors", ":/", *left_out)
     with scratch_index(git) as scanning:
         copy = Path(scanning.variables["GIT_INDEX_FILE"])
         with suppress(FileNotFoundError):

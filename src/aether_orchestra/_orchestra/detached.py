@@ -11,6 +11,7 @@ from aether_orchestra._journal.codec import load
 from aether_orchestra._orchestra.detaching import STARTED, Order
 from aether_orchestra._orchestra.runtime import open_runtime
 from aether_orchestra._program.agents import Program
+from aether_orchestra._util.open_files import raise_open_files
 
 
 async def _own(order: Order) -> None:
@@ -42,6 +43,7 @@ async def _own(order: Order) -> None:
 def main() -> None:
     if os.fork():  # As an orphan, it is in no tree of processes that a host kills.
         os._exit(0)
+    raise_open_files()
     try:
         trio.run(_own, load(sys.stdin.buffer.read().decode(), Order))
     except OrchestraError as error:
