@@ -53,15 +53,24 @@ class _Table:
         self._console = Console(stderr=True, force_terminal=True)
         self._began = trio.current_time() - age
         self._shown: tuple[tuple[int, int], list[str]] | None = None
+        self._rendered: dict[object, str] = {}  # the last frame's lines, since few of them change
         self._thread = trio.CapacityLimiter(1)
 
     def lines(self, columns: int, rows: int) -> list[str]:
         # The last column stays free, and rows for the cursor and for what was printed before.
         seconds = trio.current_time() - self._began
         lines = frame(self._batch, seconds, max(columns - 1, 1), max(rows - 4, 1), self._child_id)
+        keys = [(line.plain, line.style, *line.spans) for line in lines]
+        self._rendered = {
+            key: self._rendered.get(key) or self._render(line)
+            for key, line in zip(keys, lines, strict=True)
+        }
+        return [self._rendered[key] for key in keys]
+
+    def _render(self, line: Text) -> str:
         with self._console.capture() as captured:
-            self._console.print(Text("\n").join(lines), soft_wrap=True, end="")
-        return captured.get().split("\n")
+            self._console.print(line, soft_wrap=True, end="")
+        return captured.get()
 
     def erase(self) -> None:
         if self._shown is not None:

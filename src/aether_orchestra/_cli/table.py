@@ -1,6 +1,7 @@
 """Laying rows out for a window. Text goes in as `Text`, so none of it is read as markup."""
 
 from collections import Counter
+from typing import TypeAlias
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
@@ -15,6 +16,7 @@ _FIRST_TO_GO = ("cached", "turns", "tokens", "cost", "time", "id")
 _LEAST_FOR_DOING = 20
 _WIDEST = 160
 _GAP = "  "
+_Cell: TypeAlias = tuple[str, str]  # text, and its style
 
 
 def frame(
@@ -59,14 +61,15 @@ def _table(rows: list[Row], width: int) -> list[Text]:
             figures.pop(heading, None)
     for_doing = spare()
 
-    def line(name: str, state: Text, doing: Text, values: dict[str, str]) -> Text:
-        cells = [_fit(Text(name), for_name), _fit(state, for_state)]
+    def line(name: str, state: _Cell, doing: _Cell, values: dict[str, str]) -> Text:
+        cells: list[str | _Cell] = [_fit(name, for_name) + _GAP]
+        cells.append((_fit(state[0], for_state), state[1]))
         if for_doing >= len("doing"):
-            cells.append(_fit(doing, for_doing))
-        cells += (Text(values[heading].rjust(room)) for heading, room in figures.items())
-        return Text(_GAP).join(cells)
+            cells += _GAP, (_fit(doing[0], for_doing), doing[1])
+        rest = "".join(_GAP + values[heading].rjust(room) for heading, room in figures.items())
+        return Text.assemble(*cells, rest)
 
-    head = line("task", Text("state"), Text("doing"), {heading: heading for heading in figures})
+    head = line("task", ("state", ""), ("doing", ""), {heading: heading for heading in figures})
     head.stylize("bold")
     lines = [head]
     for name, row in zip(names, rows, strict=True):
@@ -78,8 +81,8 @@ def _table(rows: list[Row], width: int) -> list[Text]:
             "time": duration(row.seconds),
             "id": row.id,
         }
-        doing = Text(row.doing, "dim" if row.state in ("waiting", "done") else "")
-        lines.append(line(name, Text(row.label, _COLOURS[row.state]), doing, values))
+        doing = row.doing, "dim" if row.state in ("waiting", "done") else ""
+        lines.append(line(name, (row.label, _COLOURS[row.state]), doing, values))
     return lines
 
 
@@ -91,6 +94,7 @@ def _name(row: Row, width: int) -> str:
     return margin + row.name
 
 
-def _fit(text: Text, width: int) -> Text:
-    text.truncate(width, overflow="ellipsis", pad=True)
-    return text
+def _fit(text: str, width: int) -> str:
+    if cell_len(text) > width:
+        return set_cell_size(text, width - 1) + "…"
+    return set_cell_size(text, width)
