@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from aether_orchestra._agent.loop import Conversation
 from aether_orchestra._agent.report_format import report_format_of
@@ -17,27 +18,30 @@ from aether_orchestra._tools.interpolation import system_prompt
 
 
 def loop_runner(agent: AgentDefinition, services: Services) -> BaseRunner:
+    return partial(_open_loop, agent, services)
+
+
+@asynccontextmanager
+async def _open_loop(
+    agent: AgentDefinition, services: Services, job: Job, context: ChildContext
+) -> AsyncIterator[Work[Outcome | None]]:
     from aether_orchestra._tools.servers import open_tools  # Loads pydantic.
 
-    @asynccontextmanager
-    async def runner(job: Job, context: ChildContext) -> AsyncIterator[Work[Outcome | None]]:
-        report_format = report_format_of(job, context)
-        await context.begin(context.opening(job.prompt, report_format.request))
-        tracing = services.telemetry.tracing()
-        trace = tracing.model if tracing else None
-        model = await child_model(agent, services.providers, context, trace)
-        prompt = await system_prompt(agent, context, services.tools)
-        instructions = project_instructions(agent, context, services.tools)
-        async with open_tools(agent, context, services.tools) as toolset:
-            conversation = Conversation(
-                system=context.state.secrets.hide(
-                    "\n\n".join(filter(None, [prompt, instructions, toolset.instructions]))
-                ),
-                model=model,
-                toolbox=(tracing.toolbox if tracing else Toolbox)(toolset.tools, context),
-                report_format=report_format,
-                context=context,
-            )
-            yield conversation.run
-
-    return runner
+    report_format = report_format_of(job, context)
+    await context.begin(context.opening(job.prompt, report_format.request))
+    tracing = services.telemetry.tracing()
+    trace = tracing.model if tracing else None
+    model = await child_model(agent, services.providers, context, trace)
+    prompt = await system_prompt(agent, context, services.tools)
+    instructions = project_instructions(agent, context, services.tools)
+    async with open_tools(agent, context, services.tools) as toolset:
+        conversation = Conversation(
+            system=context.state.secrets.hide(
+                "\n\n".join(filter(None, [prompt, instructions, toolset.instructions]))
+            ),
+            model=model,
+            toolbox=(tracing.toolbox if tracing else Toolbox)(toolset.tools, context),
+            report_format=report_format,
+            context=context,
+        )
+        yield conversation.run

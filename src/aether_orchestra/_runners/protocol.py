@@ -20,19 +20,20 @@ _Runner: TypeAlias = Callable[[Job, ChildContext], AbstractAsyncContextManager[W
 # Its work gives None once the child has closed with text, which `with_report` reads.
 BaseRunner: TypeAlias = _Runner[Outcome | None]
 ChildRunner: TypeAlias = _Runner[Outcome]
+_Review: TypeAlias = Callable[[Work[T], Job, ChildContext], Awaitable[Outcome]]
 
 
-def reviewed(
-    inner: _Runner[T], review: Callable[[Work[T], Job, ChildContext], Awaitable[Outcome]]
-) -> ChildRunner:
+def reviewed(inner: _Runner[T], review: _Review[T]) -> ChildRunner:
     """A runner whose work is `review`, which calls the inner work as often as it needs."""
+    return partial(_reviewing, inner, review)
 
-    @asynccontextmanager
-    async def runner(job: Job, context: ChildContext) -> AsyncIterator[Work[Outcome]]:
-        async with inner(job, context) as work:
-            yield partial(review, work, job, context)
 
-    return runner
+@asynccontextmanager
+async def _reviewing(
+    inner: _Runner[T], review: _Review[T], job: Job, context: ChildContext
+) -> AsyncIterator[Work[Outcome]]:
+    async with inner(job, context) as work:
+        yield partial(review, work, job, context)
 
 
 async def run_once(runner: ChildRunner, job: Job, context: ChildContext) -> Outcome:

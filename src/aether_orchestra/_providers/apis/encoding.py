@@ -1,7 +1,6 @@
 """JSON on the wire. msgspec is many times faster, but refuses lone surrogates."""
 
 import json
-import weakref
 from typing import Any
 
 import msgspec
@@ -11,27 +10,17 @@ from aether_orchestra._providers.apis.wire import never_blank
 from aether_orchestra._util.text import well_formed
 
 _ENCODER = msgspec.json.Encoder()
-_LONG_CHARS = 1000
-_results: dict[int, msgspec.Raw] = {}  # by the id of a result, for as long as that lives
 
 
-def result_text(result: ToolResult) -> str | msgspec.Raw:
-    """For a body. Long results are most of a history, so each is encoded once, not every turn."""
-    if len(result.text) < _LONG_CHARS:
-        return never_blank(result.text)
-    if (raw := _results.get(id(result))) is None:
-        raw = _results[id(result)] = msgspec.Raw(bytes(encode(never_blank(result.text))))
-        weakref.finalize(result, _results.pop, id(result))
-    return raw
+def result_text(result: ToolResult) -> str:
+    return never_blank(result.text)
 
 
-def encode(body: Json | str) -> bytearray:
+def encode(body: Json) -> bytearray:
     try:
         _ENCODER.encode_into(body, data := bytearray())
     except (ValueError, TypeError):  # It also refuses subclasses of str.
-        text = json.dumps(
-            body, ensure_ascii=False, separators=(",", ":"), default=msgspec.json.decode
-        )
+        text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
         return bytearray(well_formed(text).encode())
     return data
 
