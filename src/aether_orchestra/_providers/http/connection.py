@@ -4,7 +4,6 @@ A general client costs more for each request than the whole rest of a turn. This
 and streams, with llhttp as its parser. It raises httpx2's errors, as `proxied` does.
 """
 
-import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,7 +15,7 @@ from attrs import field, frozen
 
 from aether_orchestra._providers.http.read_timer import ReadTimer
 from aether_orchestra._providers.http.response import MAX_HEAD_BYTES, ResponseParser
-from aether_orchestra._providers.http.transport import Transport, open_transport
+from aether_orchestra._providers.http.transport import Tls, Transport, open_transport
 from aether_orchestra._providers.http.tunnel import open_tunnel
 
 # Takes a piece of a body. It returns true once the end is near, and worth waking for.
@@ -77,7 +76,7 @@ class DirectConnection:
     _response: ResponseParser
 
     def __init__(
-        self, tls: ssl.SSLContext | None, timer: ReadTimer, tunnel: httpx2.Proxy | None = None
+        self, tls: Tls | None, timer: ReadTimer, tunnel: httpx2.Proxy | None = None
     ) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
@@ -142,15 +141,18 @@ class DirectConnection:
         host, port = route.url.raw_host.decode(), route.url.port or (443 if self._tls else 80)
         self._response, self._cut_short = ResponseParser(), False
         try:
-            with trio.move_on_after(route.connect_seconds):
+            with trio.fail_after(route.connect_seconds):
                 connect = partial(open_tunnel, self._tunnel) if self._tunnel else open_transport
                 self._transport = await connect(host, port)
-                if self._tls:
-                    self._transport = await self._transport.start_tls(self._tls, host)
-                return self._transport
+            if self._tls:
+                async with self._tls.handshakes:
+                    with trio.fail_after(route.connect_seconds):
+                        self._transport = await self._transport.start_tls(self._tls.context, host)
         except OSError as error:
             raise httpx2.ConnectError(str(error)) from error
-        raise httpx2.ConnectTimeout("")
+        except trio.TooSlowError:
+            raise httpx2.ConnectTimeout("") from None
+        return self._transport
 
     async def _send_listening(self, transport: Transport, body: bytearray) -> None:
         """Stop sending once it is answered, since the server may neither read on nor hang up."""

@@ -16,6 +16,7 @@ from aether_orchestra._core.errors import ModelError
 from aether_orchestra._providers.http.connection import Connection, DirectConnection, Route
 from aether_orchestra._providers.http.proxied import ProxiedConnection
 from aether_orchestra._providers.http.read_timer import ReadTimer
+from aether_orchestra._providers.http.transport import Tls
 from aether_orchestra._util.hosts import is_local
 from aether_orchestra._util.open_files import most_connections
 
@@ -41,6 +42,7 @@ class Pool:
         self._most = most_connections()
         self._all: set[Connection] = set()
         self._idle: dict[tuple[str, bytes], list[Connection]] = defaultdict(list)
+        self._secure: dict[tuple[str, bytes], Tls] = {}
         self._proxies: dict[tuple[str, bytes], str | None] = {}
 
     async def borrow(self, route: Route) -> Connection:
@@ -75,11 +77,14 @@ class Pool:
             raise ModelError(why) from None
         if route.origin not in self._proxies:
             self._proxies[route.origin] = proxy_for(url, self._environ)
+            if tls:
+                self._secure[route.origin] = Tls(tls)
+        secure = self._secure.get(route.origin)
         if (proxy := self._proxies[route.origin]) is None:
-            return DirectConnection(tls, self._timer)
+            return DirectConnection(secure, self._timer)
         try:
             if tls and proxy.startswith("http://"):
-                return DirectConnection(tls, self._timer, httpx2.Proxy(proxy))
+                return DirectConnection(secure, self._timer, httpx2.Proxy(proxy))
             return ProxiedConnection(tls or self._unused_tls, proxy)
         except (ValueError, ImportError, httpx2.InvalidURL):
             # The cause is left out because it can quote the proxy's password.

@@ -9,12 +9,25 @@ import ssl
 from contextlib import suppress
 
 import trio
+from attrs import field, frozen
 
 _RECEIVE_BYTES = 64 * 2**10
 _RECORD_BYTES = 16 * 2**10
+_BIO_BYTES = (
+    4 * 2**10
+)  # A BIO keeps the most memory that it ever needed, so it gets little.
+_MOST_HANDSHAKES = 128  # Each holds 50 KB, and in a crowd all would end late.
 # Probes keep a NAT from forgetting the connection while a model thinks in silence.
 _PROBE_SECONDS = 60
 _PROBE_OPTIONS = "TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"  # The second is macOS's first.
+
+
+@frozen
+class Tls:
+    """What the secure connections to one origin share."""
+
+    context: ssl.SSLContext
+    handshakes: trio.Semaphore = field(factory=lambda: trio.Semaphore(_MOST_HANDSHAKES))
 
 
 class Transport:
@@ -70,7 +83,8 @@ class _TlsTransport(Transport):
         super().__init__(connected)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        self._flushing = self._ended = False
+        self._unsent = bytearray()
+        self._flushing = self._answered = self._ended = False
         self._failure: ssl.SSLError | None = None
 
     async def handshake(self) -> None:
@@ -86,34 +100,46 @@ class _TlsTransport(Transport):
                 self._incoming.write(data)
 
     async def send(self, data: bytes | bytearray) -> None:
-        # A record at a time, since a BIO keeps the most memory that it ever needed.
-        for start in range(0, len(data), _RECORD_BYTES):
-            self._tls.write(data[start : start + _RECORD_BYTES])
-            await self._flush()
+        for start in range(0, len(data), _BIO_BYTES):
+            self._tls.write(data[start : start + _BIO_BYTES])
+            self._unsent += self._outgoing.read()
+            if len(self._unsent) >= _RECEIVE_BYTES:
+                await self._flush()
+        await self._flush()
 
     def receive_nowait(self) -> bytes | None:
         records: list[bytes] = []
         if not self._ended:
-            if data := super().receive_nowait():
-                self._incoming.write(data)
-            self._ended = data == b""
-            read, incoming = self._tls.read, self._incoming
+            data = super().receive_nowait()
             try:
-                # OpenSSL takes no more from a BIO than the record that it returns.
-                while incoming.pending:
-                    if not (record := read(_RECORD_BYTES)):
-                        self._ended = True
-                        break
-                    records.append(record)
-            except ssl.SSLWantReadError:
-                pass
+                self._decrypt(data or b"", records)
             except ssl.SSLError as error:  # Raised once what came before it has been given.
-                self._ended, self._failure = True, error
-        if records:
-            return b"".join(records)
+                self._failure = error
+            self._ended = data == b"" or bool(self._failure) or b"" in records[-1:]
+        if plain := b"".join(records):
+            return plain
         if self._failure:
             raise self._failure
         return b"" if self._ended else None
+
+    def _decrypt(self, data: bytes, records: list[bytes]) -> None:
+        """An empty record is TLS's goodbye."""
+        read, incoming = self._tls.read, self._incoming
+        for start in range(0, len(data) or 1, _BIO_BYTES):
+            incoming.write(data[start : start + _BIO_BYTES])
+            try:
+                # OpenSSL takes no more from a BIO than the record that it returns.
+                while incoming.pending:
+                    records.append(record := read(_RECORD_BYTES))
+                    if not record:
+                        return
+            except ssl.SSLWantReadError:
+                pass
+        if records and not self._answered:
+            self._answered = True
+            # Session tickets make OpenSSL take a write buffer of 16 KB, which only a write frees.
+            with suppress(ssl.SSLError):
+                self._tls.write(b"")
 
     async def _wait_readable(self) -> None:
         if self._outgoing.pending:  # TLS has something of its own to answer.
@@ -129,7 +155,8 @@ class _TlsTransport(Transport):
             return
         self._flushing = True
         try:
-            while data := self._outgoing.read():
+            while data := self._unsent + self._outgoing.read():
+                self._unsent.clear()
                 await super().send(data)
         finally:
             self._flushing = False
