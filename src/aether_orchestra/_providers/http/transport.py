@@ -13,9 +13,7 @@ from attrs import field, frozen
 
 _RECEIVE_BYTES = 64 * 2**10
 _RECORD_BYTES = 16 * 2**10
-_BIO_BYTES = (
-    4 * 2**10
-)  # A BIO keeps the most memory that it ever needed, so it gets little.
+_BIO_BYTES = 4 * 2**10  # A BIO keeps the most memory that it ever needed, so it gets little.
 _MOST_HANDSHAKES = 128  # Each holds 50 KB, and in a crowd all would end late.
 # Probes keep a NAT from forgetting the connection while a model thinks in silence.
 _PROBE_SECONDS = 60
@@ -135,8 +133,8 @@ class _TlsTransport(Transport):
                         return
             except ssl.SSLWantReadError:
                 pass
-        if records and not self._answered:
-            self._answered = True
+        if not self._answered:
+            self._answered = bool(records)
             # Session tickets make OpenSSL take a write buffer of 16 KB, which only a write frees.
             with suppress(ssl.SSLError):
                 self._tls.write(b"")
