@@ -1,6 +1,7 @@
 """Comparing a child's report with what it was seen to do."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from aether_orchestra._agent.claims import judge
 from aether_orchestra._core.context import ChildContext
@@ -25,25 +26,27 @@ def with_claims(
     inner: ChildRunner, job: Job, agent: AgentDefinition, services: Services
 ) -> ChildRunner:
     """A claim of a change that is not there goes back to the child once, and then fails it."""
+    return reviewed(inner, partial(_review, agent, services))
 
-    async def review(work: Work[Outcome], _: Job, context: ChildContext) -> Outcome:
-        state, root = context.state, services.settings.root
-        watcher = services.tools.shared_in(context.directory, ChangeWatcher)
-        while (outcome := await work()).report is not None:
-            tree = watcher.tree_of(context.directory)
-            false = await judge(outcome.report, context, root, agent.prompts, tree)
-            if not (false and isinstance(outcome, Succeeded)):
-                break
-            if state.actions.names("corrected"):
-                paths = one_line(", ".join(claim.path for claim in false), 200)
-                error = f"The child kept claiming changes that are not there: {paths}"
-                return Failed("unsupported_claim", error, outcome.report)
-            state.record_report(outcome.report)
-            state.actions.note("corrected")  # It reaches the journal with the message.
-            await context.transcript.append(_correction(false))
-        return outcome
 
-    return reviewed(inner, review)
+async def _review(
+    agent: AgentDefinition, services: Services, work: Work[Outcome], _: Job, context: ChildContext
+) -> Outcome:
+    state, root = context.state, services.settings.root
+    watcher = services.tools.shared_in(context.directory, ChangeWatcher)
+    while (outcome := await work()).report is not None:
+        tree = watcher.tree_of(context.directory)
+        false = await judge(outcome.report, context, root, agent.prompts, tree)
+        if not (false and isinstance(outcome, Succeeded)):
+            break
+        if state.actions.names("corrected"):
+            paths = one_line(", ".join(claim.path for claim in false), 200)
+            error = f"The child kept claiming changes that are not there: {paths}"
+            return Failed("unsupported_claim", error, outcome.report)
+        state.record_report(outcome.report)
+        state.actions.note("corrected")  # It reaches the journal with the message.
+        await context.transcript.append(_correction(false))
+    return outcome
 
 
 def _correction(claims: Sequence[UnsupportedClaim]) -> UserMessage:

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from aether_orchestra._core.context import ChildContext
@@ -25,24 +26,26 @@ def with_place(
     inner: ChildRunner, job: Job, agent: AgentDefinition, services: Services
 ) -> ChildRunner:
     """The note follows the prompt, so that siblings still share their cached prefix."""
+    return partial(_placed, inner, agent, services)
 
-    def runner(job: Job, context: ChildContext) -> AbstractAsyncContextManager[Work[Outcome]]:
-        checks = services.settings.checks
-        lines = [
-            *_whereabouts(context.directory, services.settings.root),
-            *(
-                f'When you report, the check "{name}" must pass. It runs: {checks[name]}'
-                for name in dict.fromkeys((agent.check, job.check))
-                if name and name in checks
-            ),
-            _UNATTENDED,
-        ]
-        note = context.state.secrets.hide("\n".join(["<environment>", *lines, "</environment>"]))
-        told = (m.own for m in context.transcript.messages if isinstance(m, UserMessage))
-        known = any(note in text for text in told)
-        return inner(job, context if known else context.with_note(note))
 
-    return runner
+def _placed(
+    inner: ChildRunner, agent: AgentDefinition, services: Services, job: Job, context: ChildContext
+) -> AbstractAsyncContextManager[Work[Outcome]]:
+    checks = services.settings.checks
+    lines = [
+        *_whereabouts(context.directory, services.settings.root),
+        *(
+            f'When you report, the check "{name}" must pass. It runs: {checks[name]}'
+            for name in dict.fromkeys((agent.check, job.check))
+            if name and name in checks
+        ),
+        _UNATTENDED,
+    ]
+    note = context.state.secrets.hide("\n".join(["<environment>", *lines, "</environment>"]))
+    told = (m.own for m in context.transcript.messages if isinstance(m, UserMessage))
+    known = any(note in text for text in told)
+    return inner(job, context if known else context.with_note(note))
 
 
 def _whereabouts(directory: Path, project: Path) -> Iterator[str]:
