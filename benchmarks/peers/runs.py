@@ -23,7 +23,7 @@ from benchmarks.peers.stub import Connection, Status, Stub
 from benchmarks.peers.workload import GC_VARIABLE, KEY, LINE, Workload
 
 ROOT = Path(__file__).parents[2]
-CAP_SECONDS = 75
+CAP_SECONDS = 300
 OUR_CAP_SECONDS = 600  # Only a hang reaches it.
 ENVIRONMENT = {
     "AETHER_ORCHESTRA_TRUST": "1",
