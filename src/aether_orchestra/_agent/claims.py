@@ -31,7 +31,7 @@ _WILDCARD = re.compile(r"[^/]*[*?{].*")
 _METADATA = re.compile(r"\b(?:ch(?:mod|own|grp)|touch|setfacl|xattr)\b[^;&|\n]*")
 _PUT_AWAY = re.compile(r"\bgit stash\b|\bgit commit\b.*\bgit (?:checkout|switch)\b", re.DOTALL)
 _REMOTE = re.compile(r"\b(?:ssh|scp|rsync|docker|podman|kubectl|gh|glab|curl|aws|gcloud|gsutil)\b")
-_LOCAL_TOOLS = ("coding__", "subagents__")
+_LOCAL_TOOLS = ("coding__", "subagents__", "acp__read", "acp__search", "acp__edit", "acp__execute")
 
 _MISSING = "it does not exist"
 _UNREAD = "said to be read, but no tool call read it"

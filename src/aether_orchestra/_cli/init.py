@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from aether_orchestra._core.errors import SettingsError, UsageError
 from aether_orchestra._git.status import top_of
 from aether_orchestra._orchestra import project
 from aether_orchestra._settings.catalog import Catalog
+from aether_orchestra._settings.coding_agents import PREFIX, installed
 from aether_orchestra._settings.default_model import CHOICES, has_key, model_from_keys
 from aether_orchestra._settings.ownership import find_project
 
@@ -55,6 +57,9 @@ def init(root: str, model: str | None) -> None:
     folder = Path(root).resolve()
     if not folder.is_dir():
         raise UsageError(f"The project root {folder} is not a directory; name one that exists")
+    needs_key = not model and not any(has_key(name, os.environ) for name in CHOICES)
+    product = next(iter(installed(os.environ)), None) if needs_key else None
+    model = PREFIX + product.name if product else model
     try:
         chosen = Catalog().expand(model) if model else model_from_keys(os.environ)
     except SettingsError as error:
@@ -66,7 +71,11 @@ def init(root: str, model: str | None) -> None:
     path = folder / ".aether" / "settings.json"
     if _create(path, json.dumps(_starter(chosen), indent=2) + "\n"):
         say(f"Wrote {path}: explorer, reviewer and builder, on {chosen}.")
-        if not model and not any(has_key(name, os.environ) for name in CHOICES):
+        if product:
+            say(f"No key is set, so they run on your installed {product.name}, with its sign-in.")
+            if not shutil.which(product.argv[0]):
+                say(f"That needs its adapter first: {product.install}")
+        elif needs_key:
             keys = ", ".join(variable for variable, _ in CHOICES.values())
             say(f"No key is set (looked for {keys}). Set the first, or change the agents' model.")
         written = [".aether/settings.json", *_set_up_builder(folder)]

@@ -153,7 +153,7 @@ def default_budget(settings: Limits, call: Limits) -> tuple[Budget, ...]:
     return _dollars("maxCostUsd", None, DEFAULT_COST_USD)
 
 
-def daily_budget(limits: Limits, ledger: Ledger) -> tuple[Budget, ...]:
+def daily_budget(limits: Limits, ledger: Ledger | None) -> tuple[Budget, ...]:
     return _dollars("maxDailyCostUsd", limits.max_daily_cost_usd, DEFAULT_DAILY_COST_USD, ledger)
 
 

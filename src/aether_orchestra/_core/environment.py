@@ -51,6 +51,7 @@ class BatchEnvironment:
     parent: ChildContext | None = None
     options: BatchOptions = field(factory=BatchOptions)
     ledger: Ledger | None = None  # of the user's day
+    levels: int | None = None  # of children, if this process runs under a child of another
     shared: SharedLimits = field()
     agent_permits: Mapping[str, tuple[trio.Semaphore, ...]] = field()
     _ceiling: Limits = field(factory=Limits)
@@ -85,7 +86,13 @@ class BatchEnvironment:
         caps = asked = options.limits
         if asked.max_daily_cost_usd:
             raise UsageError("limits.maxDailyCostUsd covers all batches, so a call cannot set it")
+        if self.levels == 0:
+            raise UsageError(
+                "you are a sub-agent that cannot spawn others, by limits.maxDepth or by its "
+                "tools; do the work yourself"
+            )
         if self.parent is None:
+            asked = lowest(asked, Limits(max_depth=self.levels))
             caps = lowest(evolve(self.limits, max_concurrency=None), asked)
         default = () if self.parent else default_budget(self.limits, asked)
         shared = self.shared.within(default).narrowed(caps)

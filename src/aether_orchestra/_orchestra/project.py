@@ -15,6 +15,7 @@ from aether_orchestra._delegation.definitions import SpawnChoices
 from aether_orchestra._providers import diagnose
 from aether_orchestra._providers.catalog import unknown_names
 from aether_orchestra._settings import load_settings, temporal
+from aether_orchestra._settings.coding_agents import is_coding_agent
 from aether_orchestra._settings.definitions import AgentDefinition, Problem, Settings
 from aether_orchestra._settings.filter_review import review_filters
 from aether_orchestra._settings.given import NOTHING_GIVEN, Given
@@ -115,8 +116,14 @@ def _about_trust(settings: Settings) -> Iterator[str]:
 def _troubles(agent: AgentDefinition, settings: Settings) -> Iterator[str]:
     if agent.sandbox and not shutil.which("bwrap"):
         yield f"its sandbox needs bwrap, which is not on PATH; install it with {INSTALL_BWRAP}"
-    for name in ",".join((agent.model, *agent.fallback_models)).split(","):
-        yield from diagnose(agent, name, settings, os.environ)
+    for model in (agent.model, *agent.fallback_models):
+        if is_coding_agent(model):
+            from aether_orchestra._runners.acp import troubles  # Loads pydantic.
+
+            yield from troubles(evolve(agent, model=model), settings, os.environ)
+            continue
+        for name in model.split(","):
+            yield from diagnose(agent, name, settings, os.environ)
 
 
 def list_agents(root: StrPath = ".") -> list[AgentDefinition]:

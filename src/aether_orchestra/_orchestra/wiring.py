@@ -21,6 +21,7 @@ from aether_orchestra._orchestra.project import load_project, spawn_choices
 from aether_orchestra._program.agents import Program
 from aether_orchestra._providers import Providers
 from aether_orchestra._providers.catalog import key_variables
+from aether_orchestra._runners.coding_agents import CodingAgents
 from aether_orchestra._runners.origins import Origins
 from aether_orchestra._runners.permits import Permits
 from aether_orchestra._runners.services import Services
@@ -59,6 +60,11 @@ class Wiring:
     ledger: Ledger | None = None
     live: dict[str, BatchState] = field(factory=dict)
     _permits: Permits = field(factory=Permits, init=False)
+    coding_agents: CodingAgents = field(init=False)
+
+    @coding_agents.default
+    def _coding_agents(self) -> CodingAgents:
+        return CodingAgents(self.environ)
 
     def build(self, settings: Settings, nursery: trio.Nursery) -> BatchEnvironment:
         """Servers that children share run in `nursery`."""
@@ -69,6 +75,7 @@ class Wiring:
             journal=self.journal,
             limits=settings.limits,
             agent_limits={name: agent.limits for name, agent in settings.agents.items()},
+            levels=self.coding_agents.levels,
             secrets=self.secrets,
             find_secrets=services.tools.shared(EnvFiles).find,
             ledger=self.ledger,
@@ -105,6 +112,7 @@ class Wiring:
                 origins=Origins(store, settings.root, self.live, nursery),
                 permits=self._permits,
             ),
+            coding_agents=self.coding_agents,
             custom=self.program.runner,
         )
 

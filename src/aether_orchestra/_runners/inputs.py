@@ -16,11 +16,13 @@ from aether_orchestra._core.outcomes import Job, Outcome
 from aether_orchestra._git.patches import child_patch
 from aether_orchestra._runners.protocol import ChildRunner, Work
 from aether_orchestra._runners.services import Services
+from aether_orchestra._settings.coding_agents import is_coding_agent
 from aether_orchestra._settings.definitions import AgentDefinition
 from aether_orchestra._tools.saved_output import BatchOutput
 
 _SHARE_OF_WINDOW = 0.4
 _ASSUMED_WINDOW = 32_000
+_CODING_AGENT_WINDOW = 200_000
 _MOST_TOKENS = 100_000  # A child pays for them in every turn, however large its window.
 _BYTES_PER_TOKEN = 3
 _NOTE_BYTES = 100  # for what is said around one result's text
@@ -80,7 +82,7 @@ def with_inputs(
 
 async def _room(agent: AgentDefinition, services: Services) -> int:
     """In bytes."""
-    windows = []
+    windows: list[int | None] = [_CODING_AGENT_WINDOW] if is_coding_agent(agent.model) else []
     for name in map(str.strip, agent.model.split(",")):
         with suppress(SetupError):  # Its runner says so.
             windows.append((await services.providers.facts_for(agent, name)).context_window)

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from aether_orchestra._program.protocols import Runner
 from aether_orchestra._providers import Providers
+from aether_orchestra._runners.coding_agents import CodingAgents
 from aether_orchestra._settings.definitions import Settings
 from aether_orchestra._telemetry import Telemetry
 from aether_orchestra._tools.toolset import ToolEnvironment
@@ -23,4 +24,5 @@ class Services:
     tools: ToolEnvironment
     telemetry: Telemetry
     worktrees: "Worktrees"
+    coding_agents: CodingAgents
     custom: Runner | None = None

@@ -13,8 +13,8 @@ from aether_orchestra._runners.check_programs import require_batch_checks
 from aether_orchestra._runners.checks import with_checks
 from aether_orchestra._runners.claims import with_claims
 from aether_orchestra._runners.custom import custom_runner
+from aether_orchestra._runners.fallback import model_runner
 from aether_orchestra._runners.inputs import with_diffs, with_inputs
-from aether_orchestra._runners.loop import loop_runner
 from aether_orchestra._runners.place import with_place
 from aether_orchestra._runners.protocol import ChildRunner, run_once
 from aether_orchestra._runners.report import with_report
@@ -28,7 +28,7 @@ RunAgent: TypeAlias = Callable[[Job, AgentDefinition, ChildContext], Awaitable[O
 
 def runner_for(job: Job, agent: AgentDefinition, services: Services) -> ChildRunner:
     """A wrapper that the job does not need returns what it is given. Raises `SetupError`."""
-    base = custom_runner(services.custom) if services.custom else loop_runner(agent, services)
+    base = custom_runner(services.custom) if services.custom else model_runner(agent, services)
     runner = with_report(base)
     # Innermost first.
     for wrap in (

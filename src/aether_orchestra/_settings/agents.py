@@ -3,7 +3,13 @@
 from typing import Any, get_args
 
 from aether_orchestra._settings.catalog import Catalog
-from aether_orchestra._settings.definitions import AgentDefinition, Effort, ProviderSettings
+from aether_orchestra._settings.coding_agents import is_coding_agent
+from aether_orchestra._settings.definitions import (
+    AgentDefinition,
+    BuiltinServer,
+    Effort,
+    ProviderSettings,
+)
 from aether_orchestra._settings.filters import read_filter
 from aether_orchestra._settings.keys import unknown_keys
 from aether_orchestra._settings.layers import Inherited
@@ -55,12 +61,15 @@ def read_agent(
         found["description"] = node["description"].text()
     with noting(errors):
         found["model"] = read_model(node["model"], catalog)
+    servers = own.servers.found
+    if not servers and is_coding_agent(found["model"]):  # It brings these tools with it.
+        servers = (BuiltinServer(name="coding"),)
     with noting(errors):
         found["invocable"] = node.once("agentInvocable").flag()
         if not node["userInvocable"].flag() and not found["invocable"]:
             raise node.error('nothing can invoke this agent; add "agentInvocable": true')
     with noting(errors):
-        found["tools"] = read_filter(node["tools"], own.servers.found, python)
+        found["tools"] = read_filter(node["tools"], servers, python)
     with noting(errors):
         found["model_settings"] = read_model_settings(node.once("modelSettings"))
     with noting(errors):
@@ -88,7 +97,7 @@ def read_agent(
         name=agent_name(node),
         source=node.source,
         prompts=own.prompts.found,
-        servers=own.servers.found,
+        servers=servers,
         providers={name: ProviderSettings(**values) for name, values in providers.items()},
         **found,
     )

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from attrs import field, frozen
 
 from aether_orchestra._core.errors import SettingsError
+from aether_orchestra._settings.coding_agents import CodingAgent
 from aether_orchestra._settings.spelling import did_you_mean
 from aether_orchestra._util.text import composed, one_line
 
@@ -53,6 +54,7 @@ class Catalog:
     providers: Mapping[str, CustomProvider | Broken] = field(factory=dict)
     models: Mapping[str, ModelOptions | Broken] = field(factory=dict)
     aliases: Mapping[str, str | Broken] = field(factory=dict)
+    coding_agents: Mapping[str, CodingAgent | Broken] = field(factory=dict)
     key_variables: frozenset[str] = frozenset()
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
 

@@ -1,4 +1,4 @@
-"""Reading `providers`, `models` and `modelAliases` from each orchestra.json into one `Catalog`."""
+"""Reading `providers`, `models`, `modelAliases` and `acp` from each orchestra.json."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,6 +15,7 @@ from aether_orchestra._settings.catalog import (
     ModelOptions,
     split,
 )
+from aether_orchestra._settings.coding_agents import CodingAgent, read_coding_agent
 from aether_orchestra._settings.keys import check_repeats, check_restriction_keys, unknown_keys
 from aether_orchestra._settings.models import model_name, read_model
 from aether_orchestra._settings.nodes import Node, noting
@@ -23,7 +24,7 @@ from aether_orchestra._util.text import camel
 
 _T = TypeVar("_T")
 
-KEYS = ("providers", "models", "modelAliases")
+KEYS = ("providers", "models", "modelAliases", "acp")
 _PROVIDER_KEYS = ("api", "url", "keyEnv", "headers")
 _MODEL_KEYS = {camel(attribute.name): attribute.name for attribute in fields(ModelOptions)}
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|pass|credential|signature|jwt", re.I)
@@ -39,6 +40,7 @@ class CatalogReader:
     _providers: dict[str, CustomProvider | Broken] = field(factory=dict)
     _models: dict[str, ModelOptions | Broken] = field(factory=dict)
     _aliases: dict[str, str | Broken] = field(factory=dict)
+    _coding_agents: dict[str, CodingAgent | Broken] = field(factory=dict)
     _alias_nodes: dict[str, Node] = field(factory=dict)
     _key_variables: set[str] = field(factory=set)
     _secrets: set[str] = field(factory=set)
@@ -57,12 +59,16 @@ class CatalogReader:
                 self._aliases.pop(name, None)
                 self._alias_nodes[name] = node
                 self._put(self._aliases, name, _alias, node, name)
+        with noting(everyone):
+            for name, node in _entries(file, "acp"):
+                self._put(self._coding_agents, name, read_coding_agent, node, name, scope)
 
     def finish(self) -> Catalog:
         catalog = Catalog(
             providers=self._providers,
             models=self._models,
             aliases=self._aliases,
+            coding_agents=self._coding_agents,
             key_variables=frozenset(self._key_variables),
             secrets=frozenset(self._secrets),
         )

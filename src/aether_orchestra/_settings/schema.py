@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from aether_orchestra._settings.catalog import CustomProvider, ModelOptions
+from aether_orchestra._settings.coding_agents import CodingAgent
 from aether_orchestra._settings.filters import HINTS
 from aether_orchestra._settings.importers import PRODUCTS
 from aether_orchestra._settings.nodes import Node
@@ -122,6 +123,9 @@ _DETAILS: dict[str, tuple[str, _Schema]] = {
     "modelAliases": ("Other names for models. A task may choose among these.", _map(_TEXT)),
     "checks": ("Commands that judge children's work, by name.", _map(_TEXT)),
     "url": ("The base address, usually ending in /v1.", {}),
+    "command": ("A program that speaks the Agent Client Protocol on stdin and stdout.", {}),
+    "args": ("Its arguments.", {}),
+    "env": ("Variables that are added to its environment.", {}),
     "keyEnv": ("The name of the variable that holds the key.", {}),
     "contextWindow": ("Tokens.", _POSITIVE),
     "inputUsdPerMtok": ("Dollars per million tokens.", _PRICE),
@@ -136,5 +140,9 @@ _DETAILS |= {
         _object((key, _MATCHERS) for key in ("allow", "deny")),
     ),
     "providers": ("Providers of your own, by name.", _map(_of(CustomProvider))),
+    "acp": (
+        "Installed coding agents, each of which is the model acp:NAME.",
+        _map(_of(CodingAgent)),
+    ),
     "models": ("Prices and context windows, by provider:model.", _map(_of(ModelOptions))),
 }

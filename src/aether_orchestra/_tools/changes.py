@@ -26,6 +26,7 @@ from aether_orchestra._tools.toolset import ToolEnvironment
 MAX_FILES_PER_COMMAND = 2000
 _MAX_KEPT_BYTES = 128 * 1024
 _CANCELLED_SECONDS = 1
+_LATE_SECONDS = 0.5  # by which we may hear of a coding agent's call after it has begun
 _WRITES = re.compile(
     r">(?!&| ?/dev/)|\b(?:rm|mv|cp|ln|tee|touch|patch|truncate|chmod|checkout|restore|write\w*)\b"
     r"|\s-(?:\w?i|w|o|-in-place|-write|-fix)\b"
@@ -33,19 +34,34 @@ _WRITES = re.compile(
 
 
 @define(eq=False)
-class _Run:
-    """A command's time in a working tree, and what else went on there meanwhile."""
+class Work:
+    """A command's time in a working tree, and what else went on there meanwhile.
+
+    A coding agent's commands and edits are one piece of work, which has `pauses` between them.
+    """
 
     actions: ActionLog
     command: str
     start: float = math.inf
     end: float = math.inf
-    others: list["_Run"] = field(factory=list)
+    others: list["Work"] = field(factory=list)
     written: set[Path] = field(factory=set)  # by file tools
+    pauses: list[tuple[float, float]] = field(factory=list)
+
+    def add_command(self, text: str) -> None:
+        self.command += f"\n{text}"
+
+    def pause(self) -> None:
+        self.pauses.append((file_time(), math.inf))
+
+    def resume(self) -> None:
+        if self.pauses and self.pauses[-1][1] == math.inf:
+            self.pauses[-1] = self.pauses[-1][0], file_time() - _LATE_SECONDS
 
     def covers(self, at: float) -> bool:
         slack = 2 * at.is_integer()  # for a file system whose clock is coarse
-        return self.start - slack <= at <= self.end
+        paused = any(begin < at < end - slack for begin, end in self.pauses)
+        return self.start - slack <= at <= self.end and not paused
 
     def says_it_writes(self, path: Path) -> bool:
         named = re.compile(rf"(?<![\w.-]){re.escape(path.name)}(?![\w.-])")
@@ -59,7 +75,7 @@ class _Run:
                 others = [other for other in others if other.covers(at)]
             elif at < self.start and path.name not in moved:
                 return False  # Only git's view of it changed.
-            elif at > self.end:
+            elif at >= self.start:
                 return self.says_it_writes(path)
         if not others and path not in self.written:
             return True
@@ -72,7 +88,7 @@ class ChangeWatcher:
     def __init__(self, environment: ToolEnvironment) -> None:
         self._environ = environment.environ
         self._trees: dict[Path, WorkingTree] = {}
-        self._running: set[_Run] = set()
+        self._running: set[Work] = set()
 
     def tree_of(self, directory: Path) -> WorkingTree | None:
         if (top := top_of(Path(os.path.realpath(directory)))) is None:
@@ -104,7 +120,20 @@ class ChangeWatcher:
     @asynccontextmanager
     async def command(self, context: ChildContext, number: int, text: str) -> AsyncIterator[None]:
         """Around the command that has this number in the child's log."""
-        run = _Run(context.state.actions, text)
+        async with self._watch(context, Work(context.state.actions, text), number):
+            yield
+
+    @asynccontextmanager
+    async def work(self, context: ChildContext) -> AsyncIterator[Work]:
+        """Around a coding agent's prompt, which begins in a pause."""
+        async with self._watch(context, run := Work(context.state.actions, ""), None):
+            run.pause()
+            yield run
+
+    @asynccontextmanager
+    async def _watch(
+        self, context: ChildContext, run: Work, number: int | None
+    ) -> AsyncIterator[None]:
         for other in self._running:
             if other.actions is not run.actions:
                 other.others.append(run)
@@ -124,14 +153,15 @@ class ChangeWatcher:
             scope.shield = cancelled
             try:
                 with scope, suppress(WorktreeError):
-                    if tree and before and await _credit(run, tree, before, context):
+                    whole = tree and before and await _credit(run, tree, before, context)
+                    if whole and number is not None:
                         run.actions.note("watched", str(number))
             finally:
                 self._running.remove(run)
                 run.others = []
 
 
-async def _credit(run: _Run, tree: WorkingTree, before: Status, context: ChildContext) -> bool:
+async def _credit(run: Work, tree: WorkingTree, before: Status, context: ChildContext) -> bool:
     """Log what has changed since `before`. False if that is too much to log."""
     after = await tree.status()
     paths = {*before.dirty, *after.dirty, *await tree.committed_between(before.head, after.head)}

@@ -5,6 +5,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from aether_orchestra._settings.definitions import AgentDefinition, Settings, ToolFilter
@@ -17,6 +18,10 @@ from aether_orchestra._settings.powers.agents import (
     permission_mode,
     server_powers,
 )
+from aether_orchestra._settings.powers.coding_agents import (
+    coding_agent_powers,
+    unnamed_agent_powers,
+)
 from aether_orchestra._settings.powers.wording import outside
 from aether_orchestra._settings.trust import LANGUAGE_SERVERS, TRUST_VARIABLE, Power, TrustError
 from aether_orchestra._util.text import one_line
@@ -27,11 +32,16 @@ _POWERS_IN_A_REFUSAL = 8
 
 def powers_of(settings: Settings) -> list[Power]:
     """All that needs approval before any work starts."""
-    return list(dict.fromkeys((*settings.powers, *server_powers(settings), *file_powers(settings))))
+    found = (server_powers(settings), file_powers(settings), coding_agent_powers(settings))
+    return list(dict.fromkeys(chain(settings.powers, *found)))
 
 
 def optional_powers(settings: Settings) -> list[Power]:
     """What agents do without until it is approved."""
+    return [*_language_servers(settings), *unnamed_agent_powers(settings)]
+
+
+def _language_servers(settings: Settings) -> list[Power]:
     for agent in settings.invocable:
         filters = (*settings.tools, agent.tools)
         wanted = _passes("coding__lsp_symbol", filters) or _passes(

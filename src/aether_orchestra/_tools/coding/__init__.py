@@ -44,15 +44,10 @@ def check_args(args: Sequence[str], settings: Settings) -> None:
     _root(args, settings, settings.root)
 
 
-@asynccontextmanager
-async def open_server(
+def workspace_of(
     args: Sequence[str], context: ChildContext, environment: ToolEnvironment
-) -> AsyncIterator[Toolset]:
-    """One child's coding tools."""
-    flags = _parse(tuple(args))
+) -> Workspace:
     root = _root(args, environment.settings, context.directory)
-    folders = [environment.settings.root / path for path in flags.rules_dir or ()]
-    rules = Rules(folders, (root, real(context.directory)) if folders else (), context)
     workspace = Workspace(
         root,
         context.directory,
@@ -63,7 +58,23 @@ async def open_server(
     )
     if root != context.directory:
         workspace.note("root", root)
-    permissions = Permissions(flags.permission_mode)
+    return workspace
+
+
+def permissions_of(args: Sequence[str]) -> Permissions:
+    return Permissions(_parse(tuple(args)).permission_mode)
+
+
+@asynccontextmanager
+async def open_server(
+    args: Sequence[str], context: ChildContext, environment: ToolEnvironment
+) -> AsyncIterator[Toolset]:
+    """One child's coding tools."""
+    flags = _parse(tuple(args))
+    workspace, permissions = workspace_of(args, context, environment), permissions_of(args)
+    root = workspace.root
+    folders = [environment.settings.root / path for path in flags.rules_dir or ()]
+    rules = Rules(folders, (root, real(context.directory)) if folders else (), context)
     saved = BatchOutput(environment, context.batch_id)
     async with open_background() as background:
         tools = tools_of(FileTools(workspace, permissions, rules))
