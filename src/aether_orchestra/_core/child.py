@@ -18,7 +18,7 @@ from aether_orchestra._core.events import (
     ToolStarted,
     TurnStarted,
 )
-from aether_orchestra._core.journal import ChildProgress
+from aether_orchestra._core.journal import ChildProgress, Cursor
 from aether_orchestra._core.outcomes import (
     Changes,
     Check,
@@ -66,6 +66,7 @@ class ChildState:
         self.inputs = ""  # the fingerprint of those that it has been told
         self.cancelled = False  # by its id, as opposed to with its batch or its parent
         self.resumable_calls: frozenset[str] = frozenset()  # spawns that an earlier run had begun
+        self.cursor: Cursor | None = None  # while a worker may have more to say of it
         self.warnings: tuple[str, ...] = ()
         self.inbox: tuple[str, ...] = ()
         self.actions = ActionLog()
@@ -126,6 +127,9 @@ class ChildState:
 
     def record_cancellation(self, by_id: bool) -> None:
         self.cancelled = by_id
+
+    def record_cursor(self, cursor: Cursor | None) -> None:
+        self.cursor = cursor
 
     def use_model(self, name: str) -> None:
         self.model = name
@@ -234,6 +238,7 @@ class ChildState:
             unread=self.inbox,
             inputs=self.inputs,
             cancelled=self.cancelled,
+            cursor=self.cursor,
             actions=self.actions.take_unsaved(),
         )
 
@@ -263,7 +268,7 @@ class ChildState:
         self.activity, self.heard_at = activity, trio.current_time() - idle_seconds
         self._began = self.heard_at if running else None
         self._earlier_seconds = progress.usage.seconds
-        self.resumable_calls = frozenset(resumable_calls)
+        self.resumable_calls, self.cursor = frozenset(resumable_calls), progress.cursor
 
     def follow(self, progress: ChildProgress) -> None:
         """Stand as at the next entry that another process has written."""

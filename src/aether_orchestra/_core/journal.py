@@ -25,6 +25,15 @@ class BatchOptions:
     call_id: str | None = None
 
 
+@frozen
+class Cursor:
+    """How many of the entries that a worker sends to `address` in `attempt` have been taken."""
+
+    attempt: str
+    address: str
+    taken: int = 0
+
+
 @frozen(kw_only=True)
 class ChildProgress:
     """A child's own account in one batch, up to some moment. `spent` is what budgets charged."""
@@ -38,6 +47,7 @@ class ChildProgress:
     unread: tuple[str, ...] = ()  # messages that it has been sent
     inputs: str = ""
     cancelled: bool = False
+    cursor: Cursor | None = None
     actions: tuple[Action, ...] = ()  # only those since the entry before, so that growth is linear
 
 

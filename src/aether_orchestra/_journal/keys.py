@@ -5,7 +5,7 @@ field needs a default, and a changed default needs a migration.
 """
 
 from aether_orchestra._core.actions import Action
-from aether_orchestra._core.journal import BatchOptions, ChildProgress
+from aether_orchestra._core.journal import BatchOptions, ChildProgress, Cursor
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import (
     AssistantMessage,
@@ -56,8 +56,9 @@ KEYS: dict[type, dict[str, str | None]] = {
     ),
     BatchOptions: _keys("limits context model call_id"),
     ChildProgress: _keys(
-        "usage spent model warnings check retries unread inputs cancelled", actions="deeds"
+        "usage spent model warnings check retries unread inputs cancelled cursor", actions="deeds"
     ),
+    Cursor: _keys("attempt address taken"),
     Action: _keys("kind name at number exit_code"),
     UserMessage: _keys("shared", own="text", report_request="plea"),
     AssistantMessage: _keys("text calls replay stop"),

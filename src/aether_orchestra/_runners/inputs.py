@@ -54,7 +54,8 @@ async def with_diffs(context: ChildContext, services: Services) -> ChildContext:
             diff = await child_patch(services.worktrees.store, each.child_id)
         except (WorktreeError, OSError) as error:
             diff = f"[they cannot be read: {error}]"
-        return evolve(each, has_changes=False, diff=context.state.secrets.hide(diff))
+        # On Temporal, a nested child's changes are with its worker, which looks again.
+        return evolve(each, has_changes=not diff, diff=context.state.secrets.hide(diff))
 
     prepared = _prepared.setdefault(inputs, _Prepared())
     async with prepared.lock:

@@ -14,13 +14,14 @@ from aether_orchestra._core.budget import NOTHING, Amount
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import LimitReached, OrchestraError, WorktreeError
 from aether_orchestra._core.events import Event
-from aether_orchestra._core.journal import ChildProgress
+from aether_orchestra._core.journal import ChildProgress, Cursor
 from aether_orchestra._core.outcomes import Failed, Job, Outcome
 from aether_orchestra._core.reservation import Reservation
 from aether_orchestra._delegation.jobs import check_jobs
 from aether_orchestra._journal.codec import DamagedRecord
 from aether_orchestra._runners.temporal import messages as m
 from aether_orchestra._runners.temporal.channel import Channel
+from aether_orchestra._runners.temporal.progress import Backlog, take_progress
 from aether_orchestra._runners.temporal.remote_changes import RemoteChanges
 from aether_orchestra._schema import output_schema_of
 from aether_orchestra._util.groups import unwrapped
@@ -39,11 +40,15 @@ class Left(m.Lost):
 class Attempt:
     channel: Channel
     changes: RemoteChanges
+    backlog: Backlog
+    name: str
     worker: str
 
     async def run(self, job: Job, context: ChildContext, at: str) -> Outcome:
         """Have the worker run a child. Raises `Lost`. Cancelling this stops it, and waits."""
         child = _FollowedChild(self, context, self.channel.address())
+        context.state.record_cursor(Cursor(self.name, child.address))
+        await context.transcript.mark()
         self.channel.send(at, child.start(job))
         try:
             with unwrapped():
@@ -93,10 +98,14 @@ class _FollowedChild:
                 usage=state.usage,
                 check=state.check,
                 retries=state.retries,
+                inputs=state.inputs,
                 actions=state.actions.actions(),
             ),
             earlier=state.actions.earlier.actions() if state.actions.earlier else None,
             elapsed=context.timer.elapsed,
+            inputs=context.inputs,
+            is_item=context.is_item,
+            resumable_calls=tuple(state.resumable_calls),
         )
 
     async def follow(self, nursery: trio.Nursery) -> Outcome:
@@ -106,9 +115,7 @@ class _FollowedChild:
                 case Event():
                     self._context.emit(message)
                 case m.Progress():
-                    # Shielded: an entry is taken whole. git and the journal bound their waits.
-                    with trio.CancelScope(shield=True):
-                        await self._record(message)
+                    await take_progress(message, self._context, self._attempt.changes)
                 case m.Want(haves):
                     nursery.start_soon(self._supply, haves)
                 case m.Reserve() if reservation:
@@ -133,23 +140,12 @@ class _FollowedChild:
 
     def close_account(self) -> None:
         """Nobody knows what a dead worker spent of its slice, so all of it counts."""
+        if self._ended:
+            self._context.state.record_cursor(None)
         if reservation := self._context.reservation:
             # Nothing stays held: others would wait for it while this child waits for their place.
             unknown = self._granted and not self._ended
             self._context.settle(_slice(reservation) if unknown else NOTHING)
-
-    async def _record(self, update: m.Progress) -> None:
-        context, state = self._context, self._context.state
-        if update.files:  # First: no transcript may speak of edits that are not kept.
-            await self._attempt.changes.take(update.files)
-        state.adopt(update.progress)
-        state.actions.extend(update.progress.actions)
-        state.settle_text(update.text or "")
-        context.timer.spend(max(0, update.elapsed - context.timer.elapsed))
-        if update.messages:
-            await context.transcript.extend(update.messages)
-        elif context.transcript.prompted:
-            await context.transcript.mark()
 
     async def _supply(self, haves: tuple[str, ...]) -> None:
         try:
@@ -181,7 +177,7 @@ class _FollowedChild:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(stop_if_told)
                 try:
-                    batch = await self._context.spawn(
+                    batch = await evolve(self._context, call_id=options.call_id).spawn(
                         check_jobs(asked.jobs), limits=options.limits, context=options.context
                     )
                     answer = m.Spawned(batch.id, tuple(await batch.wait()), batch.warnings)

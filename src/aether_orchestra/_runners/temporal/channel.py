@@ -37,6 +37,7 @@ class Channel:
     def __init__(self, side: str, secrets: Secrets) -> None:
         self.gone = trio.Event()
         self.why = ""
+        self.outage: Unavailable | None = None
         self._addresses = (f"{side}{n}" for n in count())
         self._secrets = secrets
         self._inboxes: dict[bytes, deque[bytes]] = defaultdict(deque)
@@ -47,6 +48,7 @@ class Channel:
         self._due = trio.CancelScope(deadline=math.inf)
         self._sent = self._queued = 0
         self._departure = trio.Event()
+        self._writable = True
 
     def address(self) -> str:
         """One that neither side has used."""
@@ -65,6 +67,12 @@ class Channel:
             if self.gone.is_set():
                 raise Lost(self.why)
             await self._departure.wait()
+
+    async def drain(self) -> None:
+        """Send the rest even if the other side has gone: whoever resumes its work reads it."""
+        with trio.move_on_after(SILENCE_SECONDS, shield=True):
+            while self._sent < self._queued and self._writable:
+                await self._departure.wait()
 
     async def receive(self, address: str) -> object:
         """The next message there. Raises `Lost`, or `DamagedRecord` for one that is not valid."""
@@ -112,8 +120,13 @@ class Channel:
 
     def _end(self, why: str) -> None:
         self.why = self.why or why
-        for event in (self.gone, self._arrival, self._departure):
-            event.set()
+        self.gone.set()
+        self._arrival.set()
+        self._note_departure()
+
+    def _note_departure(self) -> None:
+        self._departure.set()
+        self._departure = trio.Event()
 
     async def read_from(self, service: "Service", stream: "Stream") -> None:
         token = trio.lowlevel.current_trio_token()
@@ -126,6 +139,7 @@ class Channel:
                 await service.call(lambda: stream.read(take))
                 self._end("it hung up")
         except Unavailable as error:
+            self.outage = error
             self._end(str(error))
         self._end(f"it was silent for {SILENCE_SECONDS} s")
 
@@ -139,8 +153,9 @@ class Channel:
                 data, self._outbox, queued = b"".join(self._outbox), [], self._queued
                 await service.call(partial(stream.write, data or b"\n"))
                 self._sent = queued
-                self._departure.set()
-                self._departure = trio.Event()
+                self._note_departure()
+        self._writable = False
+        self._note_departure()
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ from attrs.validators import optional
 from aether_orchestra._core.actions import Action, Finding
 from aether_orchestra._core.budget import Amount, CostEstimate
 from aether_orchestra._core.events import Notice, TextDelta, ToolEnded, ToolStarted, TurnStarted
+from aether_orchestra._core.inputs import TaskInputs
 from aether_orchestra._core.journal import BatchOptions, ChildProgress
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Message
@@ -20,7 +21,7 @@ from aether_orchestra._core.outcomes import Changes, Job, Outcome, Report
 from aether_orchestra._rules import AccessRules
 from aether_orchestra._settings.definitions import ToolFilter
 
-PROTOCOL = 4
+PROTOCOL = 5
 ATTEMPT = "door"
 
 
@@ -107,6 +108,9 @@ class Start:
     progress: ChildProgress
     earlier: tuple[Action, ...] | None
     elapsed: float
+    inputs: TaskInputs
+    is_item: bool
+    resumable_calls: tuple[str, ...]
 
 
 @frozen

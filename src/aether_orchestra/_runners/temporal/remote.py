@@ -32,6 +32,8 @@ from aether_orchestra._util.groups import first
 
 Checkpoint = Callable[[ChildContext], Awaitable[m.Files | None]]
 
+_EDITS_LOST = "Your worktree was lost and has been made anew. Make your earlier edits again."
+
 
 class _RemoteReservation(Reservation):
     """Each request gets its own slice of the caller's budget, and returns what it did not use."""
@@ -92,7 +94,7 @@ class RemoteChild:
         start: m.Start,
         directory: Path,
         above: SharedLimits,
-        parent: ChildContext | None = None,
+        parent: "RemoteChild | None" = None,
         child_id: str | None = None,
     ) -> None:
         self._attempt, self._channel, self._start, self._above = (
@@ -101,18 +103,19 @@ class RemoteChild:
             start,
             above,
         )
+        self._parent = parent
         self.checkpoint: Checkpoint | None = None
         self._saving = trio.Lock()
         self._stopped = False
         state = ChildState(
             child_id or start.child_id, start.job.agent_name, attempt.environment.secrets
         )
-        state.restore(start.progress, start.progress.actions)
+        state.restore(start.progress, start.progress.actions, resumable_calls=start.resumable_calls)
         if start.earlier is not None:
             state.actions.recall(start.earlier)
         if state.actions.time_of("spawned") is not None:
             state.actions.note("may_change", at=0)  # Those descendants' records are not here.
-        self.context = ChildContext(
+        self.context: ChildContext = ChildContext(
             batch_id=start.batch_id,
             task_id=start.task_id,
             depth=start.depth,
@@ -120,8 +123,10 @@ class RemoteChild:
             limits=start.limits,
             state=state,
             shared_text=start.shared_text,
+            inputs=start.inputs,
+            is_item=start.is_item,
             transcript=Transcript(self.save, start.messages, start.prompted, secrets=state.secrets),
-            timer=Timer(parent.timer if parent else None),
+            timer=Timer(parent.context.timer if parent else None),
             reservation=_RemoteReservation(attempt.channel, start) if start.budgeted else None,
             permits=(*above.permits, *attempt.environment.limits_for(start.job)[2]),
             publish=self._publish,
@@ -163,7 +168,7 @@ class RemoteChild:
         context, job = self.context, self._start.job
         try:
             # With a stand-in prompt: a batch's context may have taken the real one past its limit.
-            check_jobs([evolve(job, prompt="-")])
+            check_jobs([evolve(job, prompt="-", after=())])
         except UsageError as error:
             return Failed("setup_failed", str(error))
         with context.timer.move_on_at(context.limits.timeout_seconds or float("inf")):
@@ -180,6 +185,8 @@ class RemoteChild:
         context = self.context
         # Shielded: cancelled work is recorded too. Each git command has its bound.
         with trio.CancelScope(shield=True), context.waiting():
+            if with_files and self._parent:  # Its edits are among its parent's files.
+                await self._parent.record((), with_files=True)
             async with self._saving:
                 files = None
                 if with_files and self.checkpoint and self._may_have_written():
@@ -221,11 +228,15 @@ class RemoteChild:
                         batch = attempt.environment.live[start.batch_id] = BatchState(
                             start.batch_id, []
                         )
-                    child = RemoteChild(attempt, start, parent.directory, above, parent)
+                    child = RemoteChild(attempt, start, parent.directory, above, self)
                     parent.state.add_children([child.context.state])
                     attempt.nested.append(start.child_id)
+                    if start.prompted and start.job.isolation:
+                        child.context.state.send(_EDITS_LOST)
                     nursery.start_soon(child.run, attempt.environment.runner)
                 answer = start
+        except* m.Lost:
+            await trio.sleep_forever()  # `run` ends it. The call stays open, for a resume.
         finally:
             if batch is not None:
                 attempt.environment.live.pop(batch.id).end()

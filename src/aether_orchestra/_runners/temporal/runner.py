@@ -20,6 +20,7 @@ from aether_orchestra._journal.codec import DamagedRecord
 from aether_orchestra._runners.temporal import messages as m
 from aether_orchestra._runners.temporal.attempt import SPAWNED_BY, Attempt, Left
 from aether_orchestra._runners.temporal.channel import Channel, open_channel
+from aether_orchestra._runners.temporal.progress import Backlog
 from aether_orchestra._runners.temporal.remote_changes import RemoteChanges
 from aether_orchestra._runners.worktree import Worktrees, failing_as, wants_worktree
 from aether_orchestra._settings.definitions import AgentDefinition
@@ -69,9 +70,11 @@ class TemporalRunner:
         # The worker keeps the child's clock, as only it knows which waits are the child's doing.
         with context.waiting():
             if (spawned := SPAWNED_BY.get()) is not None:
+                attempt, address = spawned
                 try:
-                    return await spawned[0].run(job, context, spawned[1])
-                except m.Lost as error:
+                    await attempt.backlog.catch_up(context)
+                    return await attempt.run(job, context, address)
+                except (m.Lost, m.Unavailable) as error:
                     return Stopped("interrupted", f"Its worker was lost: {error}")
             # One permit covers a child and its descendants. A step would restart the real clock.
             async with evolve(context, timer=Timer()).step():
@@ -119,7 +122,7 @@ class TemporalRunner:
                     return Stopped("interrupted", f"It lost {losses} workers; last, {error}")
                 context.warn(f"A worker was lost, as {error}; the child went on elsewhere.")
             except m.Unavailable as error:
-                if context.transcript.prompted:
+                if context.transcript.prompted or context.state.cursor:
                     return Stopped("interrupted", f"It cannot go on, as {error}")
                 return Failed("setup_failed", f"It cannot start, as {error}")
             except (WorktreeError, OSError) as error:
@@ -132,6 +135,8 @@ class TemporalRunner:
         context.emit(Notice("waiting for a worker"))
         service = await self._connected()
         await service.require_worker(context.batch_id)
+        backlog = Backlog(service, changes)
+        await backlog.catch_up(context)
         name = f"{context.child_id}/{secrets.token_hex(8)}"
         down, up = service.streams(name)
         async with AsyncExitStack() as unfinished:
@@ -153,7 +158,8 @@ class TemporalRunner:
                     )
                 context.emit(Notice(f"on the worker {worker}"))
                 channel.send(m.ATTEMPT, self._order(context, changes))
-                outcome = await Attempt(channel, changes, worker).run(job, context, m.ATTEMPT)
+                attempt = Attempt(channel, changes, backlog, name, worker)
+                outcome = await attempt.run(job, context, m.ATTEMPT)
                 unfinished.pop_all()
         return outcome
 
@@ -170,7 +176,7 @@ class TemporalRunner:
             )
             for name, agent in settings.agents.items()
         }
-        model = self.model and settings.catalog.expand(self.model)
+        model = context.model or (self.model and settings.catalog.expand(self.model))
         origin = str(context.directory)
         return m.Order(
             saved.base, saved.result or saved.base, origin, model, agents, saved.head or None

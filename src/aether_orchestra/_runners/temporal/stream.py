@@ -14,7 +14,7 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 CALL_TIME = timedelta(seconds=10)
 _CHUNK_BYTES = 250_000
@@ -44,19 +44,24 @@ class Stream:
             await handle.signal("data", chunk, rpc_timeout=CALL_TIME)
 
     async def read(self, take: Callable[[bytes], None]) -> None:
-        """Pass on every chunk, until either end closes the stream."""
-        while not self._closed:
-            page = self._page
-            handle = self._client.get_workflow_handle(self._id(page))
-            async for event in handle.fetch_history_events(wait_new_event=True):
-                if event.HasField("workflow_execution_signaled_event_attributes"):
-                    signal = event.workflow_execution_signaled_event_attributes
-                    take(chunk := b"".join(each.data for each in signal.input.payloads))
-                    if self._count(chunk):
-                        await self._terminate(page)
-                        break
-            else:
-                self._closed = True
+        """Pass on every chunk, until either end closes the stream. Closed pages still read."""
+        try:
+            while not self._closed:
+                await self._read_page(self._page, take)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:  # past the namespace's retention
+                raise
+
+    async def _read_page(self, page: int, take: Callable[[bytes], None]) -> None:
+        handle = self._client.get_workflow_handle(self._id(page))
+        async for event in handle.fetch_history_events(wait_new_event=True):
+            if event.HasField("workflow_execution_signaled_event_attributes"):
+                signal = event.workflow_execution_signaled_event_attributes
+                take(chunk := b"".join(each.data for each in signal.input.payloads))
+                if self._count(chunk):
+                    await self._terminate(page)
+                    return
+        self._closed = True
 
     async def close(self) -> None:
         if not self._closed:

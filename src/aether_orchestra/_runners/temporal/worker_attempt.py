@@ -77,8 +77,7 @@ async def run_attempt(config: WorkerConfig, clone: Clone, channel: Channel, name
     except DamagedRecord as error:
         logger.warning("refused a message that is not valid: %s", one_line(str(error)))
     finally:
-        with trio.CancelScope(shield=True), suppress(m.Lost):  # Silence ends the wait.
-            await channel.flush()
+        await channel.drain()
 
 
 async def _run(
