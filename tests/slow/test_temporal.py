@@ -317,7 +317,7 @@ def test_keys_never_pass_through_temporal(farm, repo, model, address, tmp_path, 
     stash = tmp_path / "stash"
     stash.write_text(keys["worker"])
 
-    shown = repo.run(f"env; cat {stash}; echo canary # {keys['caller']}")
+    shown = repo.run(f"env; cat {stash}; echo canary\n\n{keys['caller']}")
     assert model.requests[0].headers["authorization"] == f"Bearer {keys['worker']}"
     assert "WORKER=a" in shown.report.summary
     assert "TEMPORAL_KEY" not in shown.report.summary
