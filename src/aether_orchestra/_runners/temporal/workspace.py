@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -155,4 +156,8 @@ async def sweep(environ: Mapping[str, str], root: Path) -> None:
         saved = store.load(child_id) if child_id.startswith(WORKER_PREFIX) else None
         if saved and saved.root == str(root):
             await forget(store, child_id)
-    await store.collect()
+
+    async def wanted(_: str) -> bool:
+        return True  # The other records are a caller's. Only empty folders and objects go.
+
+    await store.prune(timedelta(0), root, wanted)
