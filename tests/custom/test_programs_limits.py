@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import trio
 
-from aether_orchestra import Agent, Job, Limits, aio, run_sync
+from aether_orchestra import Agent, Job, Limits, UsageError, aio, run_sync
 from aether_orchestra.testing import ScriptedModel, call, report
 
 
@@ -15,7 +15,7 @@ def ping(n: int) -> int:
 
 @pytest.mark.parametrize(
     ("files", "agents", "orchestras", "turns"),
-    [(6, 2, None, 2), (2, 6, None, 2), (2, None, 6, 2), (None, 4, 2, 4)],
+    [(6, 2, None, 2), (2, 6, None, 2), (6, None, 2, 2), (2, None, 6, 2), (None, 4, 2, 4)],
 )
 def test_a_file_only_lowers_a_programs_limit(project, files, agents, orchestras, turns):
     project.orchestra_json(agents={"worker": {"limits": {"maxTurns": files}}})
@@ -23,6 +23,11 @@ def test_a_file_only_lowers_a_programs_limit(project, files, agents, orchestras,
     own = Agent("worker", "Works.", model=model, tools=[ping], limits=Limits(max_turns=agents))
     outcome = project.run(agents=[own], limits=Limits(max_turns=orchestras))
     assert (outcome.reason, outcome.usage.turns) == ("max_turns", turns)
+
+
+def test_limits_of_another_type_are_refused(project):
+    with pytest.raises(UsageError, match="limits: expected Limits"):
+        project.run(limits={"max_turns": 1})
 
 
 def test_a_runners_agent_needs_no_definition_to_have_a_check(project):

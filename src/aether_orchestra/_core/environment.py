@@ -47,7 +47,6 @@ class BatchEnvironment:
     glob: Callable[[Path, str], Awaitable[Sequence[str]]] | None = None
     # The batch that an earlier run of this child had spawned with these jobs, made ready to go on.
     find_spawned: FindSpawned | None = None
-    notes: tuple[str, ...] = ()  # warnings for a batch's caller
     parent: ChildContext | None = None
     options: BatchOptions = field(factory=BatchOptions)
     ledger: Ledger | None = None  # of the user's day
@@ -113,7 +112,6 @@ class BatchEnvironment:
             directory=parent.directory,
             shared=shared,
             parent=parent,
-            notes=(),
             ceiling=lowest(self._ceiling, Limits(max_depth=deepest)),
         )
 
@@ -126,7 +124,7 @@ class BatchEnvironment:
         return self._limits_of(job.agent_name), shared, permits
 
     def warnings(self, jobs: Sequence[Job], asked: Limits) -> tuple[str, ...]:
-        """The notes, and a warning for each limit that a call tried to raise."""
+        """A warning for each limit that a call tried to raise."""
         default = Limits(max_cost_usd=DEFAULT_COST_USD)
         warnings = (
             f"limits.{camel(limit)} is {cap:,}, not the {getattr(asked, limit):,} asked for: "
@@ -134,7 +132,7 @@ class BatchEnvironment:
             for name in dict.fromkeys(job.agent_name for job in jobs)
             for limit, cap in excess(asked, self._limits_of(name).over(default)).items()
         )
-        return (*self.notes, *dict.fromkeys(warnings))
+        return tuple(dict.fromkeys(warnings))
 
     def _limits_of(self, agent: str) -> Limits:
         own = self.agent_limits.get(agent)

@@ -13,17 +13,16 @@ from aether_orchestra._orchestra.reloading import SettingsReloader
 from aether_orchestra._runners.merged_check import check_merged
 from aether_orchestra._runners.stack import AgentRunner
 from aether_orchestra._settings.checks import unknown_check
-from aether_orchestra._settings.powers import require_trust
 
 
 async def named_check(reloader: SettingsReloader, name: object) -> RunCheck:
-    """Raises `UsageError` or `TrustError`."""
+    """Raises `UsageError` or `SettingsError`."""
     await reloader.refresh()
     await reloader.environment().find_secrets()
     settings, runner = reloader.current.settings, reloader.environment().runner
     if not isinstance(name, str) or name not in settings.checks:
         raise UsageError(unknown_check(str(name), settings.checks))
-    require_trust(settings)
+    reloader.require_ready()
     assert isinstance(runner, AgentRunner)
     return partial(check_merged, runner.services, name)
 

@@ -13,6 +13,7 @@ from aether_orchestra._core.environment import BatchEnvironment
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.questions import OnQuestion
+from aether_orchestra._delegation.jobs import check_options
 from aether_orchestra._git.store import Store
 from aether_orchestra._journal import SqliteJournal
 from aether_orchestra._orchestra.globs import matching_paths
@@ -36,7 +37,8 @@ from aether_orchestra._util.secrets import Secrets
 
 def load_for(program: Program, root: Path, limits: Limits | None, *, trust: bool) -> Settings:
     """The project's settings, with what the program gave in code."""
-    settings = program.complete(load_project(root, program.model, program.given))
+    limits = check_options(limits).limits
+    settings = program.complete(load_project(root, program.model, program.given), limits)
     if program.runner and settings.temporal:
         raise UsageError(
             'runner: it cannot reach a Temporal worker; remove it, or "temporal" from '
@@ -44,7 +46,7 @@ def load_for(program: Program, root: Path, limits: Limits | None, *, trust: bool
         )
     if trust:
         settings = evolve(settings, approvals=evolve(settings.approvals, everything=True))
-    return evolve(settings, limits=(limits or Limits()).over(settings.limits))
+    return evolve(settings, limits=limits.over(settings.limits))
 
 
 @frozen(kw_only=True)

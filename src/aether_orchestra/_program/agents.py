@@ -8,7 +8,7 @@ from attrs import evolve, field, frozen
 
 from aether_orchestra._bridge.caller import is_async
 from aether_orchestra._core.errors import UsageError
-from aether_orchestra._core.limits import Limits, lowest
+from aether_orchestra._core.limits import Limits, excess
 from aether_orchestra._core.protocols import Model
 from aether_orchestra._program.models import ProgramModels
 from aether_orchestra._program.protocols import Runner
@@ -80,11 +80,15 @@ class Program:
         """An agent's own tool replaces the orchestra's of that name."""
         return list((self.tools | self.own_tools.get(agent_name, {})).values())
 
-    def complete(self, settings: Settings) -> Settings:
-        """Add what an entry of settings.json cannot hold. A file can only lower a limit of it."""
-        agents = dict(settings.agents)
+    def complete(self, settings: Settings, orchestras: Limits) -> Settings:
+        """Add what an entry of settings.json cannot hold. No file raises a program's limit."""
+        agents = {
+            name: evolve(agent, limits=_within(agent.limits, orchestras))
+            for name, agent in settings.agents.items()
+        }
         for name, limits in self._limits.items():
-            agent = agents[name] = evolve(agents[name], limits=lowest(limits, agents[name].limits))
+            own = _within(limits, settings.agents[name].limits)
+            agent = agents[name] = evolve(agents[name], limits=own.over(agents[name].limits))
             faults = [
                 line for line in (agent.error or "").splitlines() if line.startswith(agent.source)
             ]
@@ -98,6 +102,12 @@ class Program:
             settings.catalog, models={**self.models.options, **settings.catalog.models}
         )
         return evolve(settings, agents=agents, catalog=catalog)
+
+
+def _within(limits: Limits, caps: Limits) -> Limits:
+    """Lower those that are set, and set no other."""
+    lowered: dict[str, Any] = excess(limits, caps)
+    return evolve(limits, **lowered)
 
 
 def _listed(values: Any, what: str) -> list[Any]:
