@@ -48,7 +48,7 @@ def slow(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """The benchmarks that need no peers: all of them, or those named after `--`."""
     session.install("-e", ".")
-    for name in session.posargs or ["cancel", "overlap", "worktree"]:
+    for name in session.posargs or ["cancel", "graph", "overlap", "worktree"]:
         session.run("python", "-m", f"benchmarks.{name}", env={"PYTHONPATH": "tests"})
 
 

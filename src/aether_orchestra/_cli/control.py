@@ -97,8 +97,8 @@ async def _cancel(root: str, key: str) -> int:
                 say(f"{name} has stopped: {counts_line(batch, child_id)}")
                 return 0
     say(
-        f"{name} has not stopped after {_STOP_SECONDS} s. Its process may be suspended, and gets "
-        "the request when it goes on.",
+        f"{name} has not stopped after {_STOP_SECONDS} s. Its process, which `show` names, may be "
+        "suspended. It gets the request when it goes on.",
         err=True,
     )
     return 1

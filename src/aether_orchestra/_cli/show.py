@@ -84,6 +84,8 @@ async def _show(root: str, key: str, transcripts: bool, as_json: bool) -> None:
             say_json(result)
             return
         say(f"batch {stored.id}, started {local_time(stored.created_at)} in {stored.root}")
+        if stored.live and stored.process_id:
+            say(f"running in process {stored.process_id}")
         if stored.parent_id:
             say(f"spawned by child {stored.parent_id}")
         for warning in stored.warnings:

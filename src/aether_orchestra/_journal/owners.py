@@ -12,6 +12,12 @@ from aether_orchestra._core.journal import Closed
 from aether_orchestra._util import locks
 
 
+def process_id(name: str) -> int | None:
+    """That of the owner with this name, for people to read."""
+    first, dash, _ = name.partition("-")
+    return int(first) if dash else None
+
+
 class Owners:
     """Without a folder the journal is private, and has no owner but this one.
 
@@ -20,7 +26,7 @@ class Owners:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self.name = secrets.token_hex(16)
+        self.name = f"{os.getpid()}-{secrets.token_hex(16)}"
         self._lock: int | None = None
         self.left: dict[str, Closed] = {}
 

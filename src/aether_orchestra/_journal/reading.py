@@ -13,7 +13,7 @@ from aether_orchestra._core.messages import Message, UserMessage
 from aether_orchestra._core.outcomes import Job, Outcome
 from aether_orchestra._journal.codec import Messages, load
 from aether_orchestra._journal.contexts import load_context
-from aether_orchestra._journal.owners import Owners
+from aether_orchestra._journal.owners import Owners, process_id
 
 # Begins a query, in which `tree` has the ids of the batch `:top` and of all below it.
 TREE = """WITH RECURSIVE tree (id) AS (SELECT :top UNION ALL
@@ -62,6 +62,7 @@ class StoredBatch:
     cancelled: bool
     live: bool
     children: tuple[StoredChild, ...]
+    process_id: int | None = None
 
 
 @frozen(kw_only=True)
@@ -218,6 +219,7 @@ def read_batch(db: Connection, owners: Owners, row: Row, *, whole: bool) -> Stor
         ended_at=row["ended"] and moment(row["ended"]),
         cancelled=bool(row["cancelled"]),
         live=live,
+        process_id=process_id(row["owner"]),
         children=children(None, whole),
     )
 
