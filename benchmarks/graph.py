@@ -16,7 +16,7 @@ from aether_orchestra import Job, Succeeded, open_orchestra
 from support.model_server import ModelServer, call, report, turns
 from support.project import Project
 
-TASKS, WIDTH, ROUNDS = 1000, 100, 5
+TASKS, WIDTH, ROUNDS = 1000, 100, 3
 PROMPT = "Read a.txt."
 
 
