@@ -89,8 +89,8 @@ HOSTS: Mapping[str, Host] = {
         defaults={"timeout": 600_000},
         timeout=Timeout(key="timeout", per_second=1000),
         reference="${}",
-        approval="Gemini CLI reads this file once you trust the folder in it, and asks before "
-        'each call. For `gemini -p`, add to the entry\n  "trust": true',
+        approval="Gemini CLI reads this file when you open it in the project's top folder and "
+        'trust that. It asks before each call; for `gemini -p`, add to the entry\n  "trust": true',
     ),
     "vscode": Host(
         files=(".vscode/mcp.json",),
