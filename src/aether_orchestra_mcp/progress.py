@@ -120,6 +120,14 @@ async def update_status(batch: Batch, say: Callable[[str], None]) -> None:
     await _send_events(batch, render, send)
 
 
+async def keep_alive(call: McpCall) -> None:
+    """Progress with no news, until this is cancelled."""
+    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+        for count in itertools.count():
+            await trio.sleep(_QUIET_SECONDS)
+            await call.context.session.report_progress(count)
+
+
 async def send_progress(call: McpCall, batch: Batch, *, background: bool, late: bool) -> None:
     """Notify the caller until the batch ends, if it asked. A `late` one is not told old news.
 

@@ -6,14 +6,14 @@ from attrs import evolve
 from mcp import MCPError, types
 
 from aether_orchestra import Answer, OrchestraError, Question, TrustError, parse_spawn
-from aether_orchestra_mcp.hosts import HostOptions, tool_result
+from aether_orchestra_mcp.hosts import HostOptions
 from aether_orchestra_mcp.projects import Projects
 from aether_orchestra_mcp.questions import QuestionRouter
 from aether_orchestra_mcp.tasks.dialects import McpCall
 from aether_orchestra_mcp.tasks.foreground import RequestContext
 from aether_orchestra_mcp.tasks.store import Json, Task
 from aether_orchestra_mcp.trust import TrustQuestions
-from aether_orchestra_mcp.waiting import BatchWait, read_task_id, recall
+from aether_orchestra_mcp.waiting import BatchWait, ResultWait, read_task_id, recall
 
 SPAWN = "spawn_subagent"
 
@@ -98,7 +98,7 @@ class ToolCalls:
 
         call = await orchestra.start_call(request.name, arguments, caller=caller, on_question=ask)
         if (batch := call.batch) is None:
-            return tool_result(await call.result(), request.context)
+            return await request.run(ResultWait(call, request, router))
         if call.owns:
             self._routers[batch.id] = router
         router = self._routers.setdefault(batch.id, router)

@@ -23,7 +23,7 @@ from aether_orchestra import (
     batch_result,
 )
 from aether_orchestra_mcp.hosts import tool_result
-from aether_orchestra_mcp.progress import send_progress, status_line, update_status
+from aether_orchestra_mcp.progress import keep_alive, send_progress, status_line, update_status
 from aether_orchestra_mcp.questions import QuestionRouter
 from aether_orchestra_mcp.tasks.dialects import McpCall, tool_error
 from aether_orchestra_mcp.tasks.inputs import OpenQuestions
@@ -138,6 +138,38 @@ class BatchWait:
         if self.request:
             late = not self.call.owns
             await send_progress(self.request, self.batch, background=self.background, late=late)
+
+
+@define
+class ResultWait:
+    """A call with no batch to wait for. An apply can take long, and its follow-ups can ask."""
+
+    call: ParentCall
+    request: McpCall
+    router: QuestionRouter
+    _working: trio.CancelScope = Factory(trio.CancelScope)
+
+    @property
+    def id(self) -> str:
+        return self.request.name
+
+    def cancel(self) -> bool:
+        self._working.cancel()
+        return True
+
+    async def run(self, _say: Callable[[str], None]) -> Json:
+        answer = tool_error("The call was cancelled.")
+        self.router.subscribe(self.request)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(keep_alive, self.request)
+            try:
+                with self._working:
+                    answer = tool_result(await self.call.result(), self.request.context)
+            except OrchestraError as error:
+                answer = tool_error(str(error))
+            self.router.unsubscribe(self.request)
+            nursery.cancel_scope.cancel()
+        return answer
 
 
 def read_task_id(task_id: str) -> tuple[str, float | None]:

@@ -85,10 +85,13 @@ def test_a_childs_slip_is_refused_too(repo, model):
     model.script = turns(
         call("subagents__spawn_subagent", **arguments(sandbox=True)),
         call("subagents__apply_subagent_changes", childId="x", chidId="y"),
+        call("subagents__apply_subagent_changes", childId="x", check="tests"),
+        call("subagents__spawn_subagent", **arguments(detach=True)),
         report("ok"),
     )
     repo.run()
-    spawned, applied = model.requests[-1].results
+    spawned, applied, checked, detached = model.requests[-1].results
+    assert ('"check"' in checked, '"detach"' in detached) == (True, True)
     assert '"sandbox" goes in' in spawned
     assert 'did you mean "childId"' in applied
 

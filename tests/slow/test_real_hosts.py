@@ -157,7 +157,7 @@ def a_days_work(rig):
     text = yield call(SPAWN, tasks=tasks("write", agent="builder", isolation="worktree"))
     [built], _ = yield from collected(text)
     assert not (rig.root / "new.txt").exists()
-    #D assert "+From a child." in (yield call(WAIT, childId=built["childId"], diff=True))
+    assert "+From a child." in (yield call(WAIT, childId=built["childId"], diff=True))
     assert parsed((yield call("apply_subagent_changes", childId=built["childId"])))["applied"]
     assert (rig.root / "new.txt").read_text() == "From a child.\n"
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from attrs import field, frozen
 
+from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.limits import Limits
 from aether_orchestra._core.messages import Json, ToolSpec
 from aether_orchestra._delegation.conversion import argument, schema_of
@@ -143,6 +144,7 @@ class WaitArguments(ToolArguments):
     batch_id: str | None = None
     child_id: str | None = argument(None, "Just this one, in full detail.")
     offset: int = argument(0, "A `nextOffset`.")
+    diff: bool = argument(False, "Add the patch of `changes`.")
     wait_seconds: float = WAIT_SECONDS
 
 
@@ -185,11 +187,21 @@ class RetryArguments(ToolArguments):
 
 @frozen(kw_only=True)
 class ApplyArguments(ToolArguments):
-    """Merge the `changes` of an ended sub-agent into your files. If `applied` is false, see
-    `conflicts`.
+    """Merge into your files the `changes` of one sub-agent, or of all that succeeded in a batch.
+    Check `applied`.
     """
 
     tool = "apply_subagent_changes"
     hints = _hints("destructive", "idempotent")
 
-    child_id: str
+    child_id: str | None = None
+    batch_id: str | None = None
+    check: str | None = argument(None, _checks)
+    resolve: bool = argument(False, "Give each conflict back to its sub-agent.")
+
+    @property
+    def id(self) -> str:
+        """Of both, the narrower."""
+        if (given := self.batch_id if self.child_id is None else self.child_id) is None:
+            raise UsageError('$: "childId" or "batchId" is missing')
+        return given

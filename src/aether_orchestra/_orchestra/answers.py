@@ -14,7 +14,9 @@ from aether_orchestra._delegation.pages import Offsets, Pages
 from aether_orchestra._delegation.result import batch_result
 from aether_orchestra._delegation.rows import rows_of
 from aether_orchestra._delegation.short import shorten_ids
+from aether_orchestra._delegation.short_apply import short_apply
 from aether_orchestra._delegation.wording import reword
+from aether_orchestra._git.applied import Applied
 from aether_orchestra._orchestra.runtime import Runtime
 from aether_orchestra._util.text import one_line
 
@@ -42,21 +44,58 @@ class Answers:
         result = reword(batch_result(batch, wanted.child_id))
         if caller.warnings:
             result["warnings"] = [*caller.warnings, *result.get("warnings", ())]
-        cap = self._runtime.settings.max_result_chars
         if not caller.short:
+            if wanted.diff:
+                rows = rows_of(result)[0 if wanted.detail else wanted.offset :]
+                await self._add_diffs((row.child, row.child["childId"]) for row in rows)
+            cap = self._runtime.settings.max_result_chars
             return result if wanted.detail else fit_result(result, cap, offset=wanted.offset)
+        whole_ids = {row.child["taskId"]: row.child["childId"] for row in rows_of(result)}
         shorten_ids(result, _id_chars(caller))
-        again = {"batchId": result["batchId"]}
+        again: Json = {"batchId": result["batchId"]}
         if wanted.child_id:
             again = {"childId": result["results"][0]["childId"]}
         pages = Pages(
             result=result,
-            cap=min(cap or sys.maxsize, caller.max_bytes or sys.maxsize),
-            again=again,
+            cap=self._max_bytes(caller),
+            again=again | ({"diff": True} if wanted.diff else {}),
             handed_on=() if wanted.child_id else _handed_on(batch, result),
             offsets=self.offsets,
         )
-        return pages.detail(wanted.offset) if wanted.detail else pages.page(wanted.offset)
+        most = sys.maxsize
+        if wanted.diff:
+            rows = rows_of(result) if wanted.detail else pages.pending(wanted.offset)
+            children = ((row.child, whole_ids[row.child["taskId"]]) for row in rows)
+            most = await self._add_diffs(children, sys.maxsize if wanted.detail else pages.cap)
+        return pages.detail(wanted.offset) if wanted.detail else pages.page(wanted.offset, most)
+
+    async def _add_diffs(self, items: Iterable[tuple[Json, str]], room: int = sys.maxsize) -> int:
+        """To items, by their whole ids, until `room` is used up. Returns how many it reached."""
+        count = 0
+        for item, child_id in items:
+            if room <= 0:
+                break
+            if item["reason"] and item.get("changes", {}).get("files"):
+                item["diff"] = await self._runtime.saved.readable_diff(child_id)
+                room -= len(item["diff"])
+            count += 1
+        return count
+
+    def of_apply(self, applied: Applied | None, caller: Caller) -> Json:
+        """None is an apply that goes on."""
+        if applied is None:
+            advice = "It goes on. Call apply_subagent_changes with the same arguments, for its end."
+            return {"status": "running", "next": advice}
+        result = reword(applied.as_json())
+        if not caller.short:
+            return result
+        for child in result["children"]:
+            shorten_ids(child, _id_chars(caller))
+        return short_apply(result, self._max_bytes(caller))
+
+    def _max_bytes(self, caller: Caller) -> int:
+        caps = self._runtime.settings.max_result_chars, caller.max_bytes
+        return min(filter(None, caps), default=sys.maxsize)
 
     def past_successes(self, batch: Batch, caller: Caller) -> int:
         """The offset for a caller that has had the reports of all that have succeeded so far."""

@@ -33,9 +33,11 @@ from aether_orchestra._delegation.definitions import (
 from aether_orchestra._delegation.result import batch_result
 from aether_orchestra._delegation.wording import errors_for_parent, reword
 from aether_orchestra._orchestra.answers import SHORT_ID_CHARS, Answers, Wanted
+from aether_orchestra._orchestra.apply_calls import ApplyCalls
 from aether_orchestra._orchestra.project import expand_model, spawn_choices
 from aether_orchestra._orchestra.runtime import Runtime
 from aether_orchestra._runners.agents import named_models
+from aether_orchestra._settings.powers import require_trust
 from aether_orchestra._util.text import one_line
 
 if TYPE_CHECKING:
@@ -51,6 +53,7 @@ class ParentTools:
         self._orchestra = orchestra
         self._runtime = runtime
         self._answers = Answers(runtime)
+        self._applies = ApplyCalls(runtime.nursery)
         self._messaging = trio.Lock()
         self._tools: dict[type[ToolArguments], _Behaviour] = {
             SpawnArguments: self._spawn,
@@ -115,7 +118,9 @@ class ParentTools:
                 raise UsageError('$: "batchId" is missing')
             return ParentCall(self._answers.recent)
         batch, child_id = await self._find(caller, given.batch_id, given.child_id, ask)
-        wanted = Wanted(child_id=child_id, detail=bool(child_id), offset=given.offset)
+        wanted = Wanted(
+            child_id=child_id, detail=bool(child_id), offset=given.offset, diff=given.diff
+        )
         seconds = 0 if self._answers.offsets.is_ready(given.offset) else given.wait_seconds
         return self._answer(caller, batch, seconds, wanted)
 
@@ -168,21 +173,26 @@ class ParentTools:
             f"leave it out, or use one of: {choices}"
         )
 
-    async def _apply(self, given: ApplyArguments, caller: Caller, _: object) -> ParentCall:
+    async def _apply(
+        self, given: ApplyArguments, caller: Caller, ask: OnQuestion | None
+    ) -> ParentCall:
         if caller.read_only:
             raise UsageError("your session is read-only, so nothing was applied; the changes stay")
-        child_id = await self._whole_id(caller, given.child_id)
+        runtime, check, resolve = self._runtime, given.check, given.resolve
+        if check is not None or resolve:  # now, while the host can still ask its user
+            require_trust(runtime.settings)
+        whole = await runtime.saved.complete(given.id) if _is_short(caller, given.id) else given.id
+        apply = partial(runtime.apply, [whole], check=check, resolve=resolve, on_question=ask)
 
         async def result() -> Json:
-            return (await self._orchestra.apply(child_id)).as_json()
+            with errors_for_parent():
+                done = await self._applies.run((whole, check, resolve), apply, caller.max_seconds)
+            return self._answers.of_apply(done, caller)
 
         return ParentCall(result)
 
     async def _whole_id(self, caller: Caller, given: str) -> str:
-        """Every id in a call passes through here. Over a network, knowing it is the only right."""
-        if caller.local and (given == "last" or len(given) >= SHORT_ID_CHARS):
-            return await self._runtime.journal.complete(given)
-        return given
+        return await self._runtime.journal.complete(given) if _is_short(caller, given) else given
 
     async def _find(
         self,
@@ -212,6 +222,11 @@ class ParentTools:
     ) -> ParentCall:
         result = partial(self._answers.of_batch, batch, caller, wanted)
         return ParentCall(result, batch, wanted.child_id, seconds, owns, until=wanted.child_id)
+
+
+def _is_short(caller: Caller, given: str) -> bool:
+    """Whether to complete an id. Over a network, knowing all of it is the only right needed."""
+    return caller.local and (given == "last" or len(given) >= SHORT_ID_CHARS)
 
 
 def _require_harmless(caller: Caller, jobs: Iterable[Job]) -> None:

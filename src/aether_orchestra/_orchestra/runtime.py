@@ -42,6 +42,7 @@ class Runtime:
     batches: Batches
     journal: SqliteJournal
     saved: SavedChanges
+    nursery: trio.Nursery
 
     @property
     def settings(self) -> Settings:
@@ -121,9 +122,8 @@ async def open_runtime(
                 detached=detached,
             )
             try:
-                yield Runtime(
-                    reloader, batches, store, SavedChanges(changes, store, settings.root, secrets)
-                )
+                saved = SavedChanges(changes, store, settings.root, secrets)
+                yield Runtime(reloader, batches, store, saved, nursery)
             finally:
                 await batches.close()
                 nursery.cancel_scope.cancel()

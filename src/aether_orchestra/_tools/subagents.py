@@ -79,7 +79,7 @@ async def open_server(
     instructions = _AT_THE_BOTTOM if at_bottom else spawn_instructions(choices)
     if any((each / ".git").exists() for each in (context.directory, *context.directory.parents)):
         tools.append(
-            _Apply(Store(environment.environ), ApplyArguments.spec(environment.spawn_choices))
+            _Apply(Store(environment.environ), ApplyArguments.spec(choices, ("check", "resolve")))
         )
     yield Toolset(tools, instructions, logs_actions=True)
 
@@ -94,7 +94,9 @@ class _Apply:
     async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
         try:
             given = read(ApplyArguments, arguments)
-            result = await apply_changes(self._store, given.child_id, context.directory)
+            if given.check is not None or given.resolve:
+                raise UsageError('nothing was applied, as a sub-agent has no "check" or "resolve"')
+            result = await apply_changes(self._store, given.id, context.directory)
         except OrchestraError as error:
             raise ToolError(str(error)) from None
         for name in result.files:
