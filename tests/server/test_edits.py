@@ -22,15 +22,17 @@ def test_edits_reach_the_listing_and_a_broken_one_says_so(project, model, protoc
         client.wait_notification(CHANGED)
         assert "newcomer" in str(client.list_tools())
         assert len(client.notified(CHANGED)) == 1
+        result = client.call_tool("spawn_subagent", tasks)
+        assert result["structuredContent"]["successCount"] == 1
+        assert len(result["content"][0]["text"]) <= 2000
 
         project.write(".aether/settings.json", '{"agents": [')
         spawn = client.list_tools()[0]
-        assert "the edit is broken" in spawn["description"]
+        assert "is mended" in spawn["description"]
         result = client.call_tool("spawn_subagent", tasks)
-        assert result["structuredContent"]["successCount"] == 1
-        assert "the edit is broken" in result["structuredContent"]["warnings"][0]
-        assert len(result["content"][0]["text"]) <= 2000
+        assert (result["isError"], len(model.requests)) == (True, 1)
+        assert "not valid JSON" in result["content"][0]["text"]
 
         project.configure()
-        assert "broken" not in client.list_tools()[0]["description"]
-    assert (client.process.returncode, client.stderr.count("the edit is broken")) == (0, 1)
+        assert "is mended" not in client.list_tools()[0]["description"]
+    assert (client.process.returncode, client.stderr.count("is mended")) == (0, 1)

@@ -75,6 +75,7 @@ class Host:
             "ANTHROPIC_API_KEY": "dummy-anthropic-key",
             "ANTHROPIC_MODEL": "claude-opus-5-6",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "MCP_CONNECT_TIMEOUT_MS": "30000",  # On a busy machine, it would not wait for a server.
         }
 
     def _codex(self, settings):

@@ -66,6 +66,8 @@ class ParentTools:
 
     def specs(self, without: Collection[str] = ()) -> list[ToolSpec]:
         choices = spawn_choices(self._runtime.settings)
+        if self._runtime.journal.paths.own is None:  # Another process could not find its work.
+            without = [*without, "detach"]
         return [tool.spec(choices, without) for tool in self._tools]
 
     async def start(
