@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from itertools import accumulate
 from weakref import WeakKeyDictionary
 
@@ -70,15 +71,22 @@ def with_inputs(
 ) -> ChildRunner:
     if services.custom:  # A program gets them whole.
         return inner
+    return partial(_open, inner, agent, services)
+
+
+def _open(
+    inner: ChildRunner, agent: AgentDefinition, services: Services, job: Job, context: ChildContext
+) -> AbstractAsyncContextManager[Work[Outcome]]:
+    if not context.inputs.results:
+        return inner(job, context)
 
     @asynccontextmanager
-    async def runner(job: Job, context: ChildContext) -> AsyncIterator[Work[Outcome]]:
-        if context.inputs.results:
-            context = await _told(context, await _room(agent, services), services)
-        async with inner(job, context) as work:
+    async def told() -> AsyncIterator[Work[Outcome]]:
+        room = await _room(agent, services)
+        async with inner(job, await _told(context, room, services)) as work:
             yield work
 
-    return runner
+    return told()
 
 
 async def _room(agent: AgentDefinition, services: Services) -> int:

@@ -10,6 +10,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import TypeAlias, TypeVar
 
+import trio
+
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.outcomes import Job, Outcome
 
@@ -38,4 +40,9 @@ async def _reviewing(
 
 async def run_once(runner: ChildRunner, job: Job, context: ChildContext) -> Outcome:
     async with runner(job, context) as work:
-        return await work()
+        try:
+            return await work()
+        except trio.Cancelled as cancelled:
+            # While a crowd of children tidy up, their frames would set off the cycle collector.
+            cancelled.__traceback__ = None
+            raise

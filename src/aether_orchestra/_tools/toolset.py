@@ -101,5 +101,6 @@ class ToolEnvironment:
         return value
 
     def _place(self, directory: Path) -> tuple[trio.Nursery, dict[Any, Any]]:
-        places = (self._occupied.get(each) for each in (directory, *directory.parents))
+        above = (directory, *directory.parents) if self._occupied else ()
+        places = map(self._occupied.get, above)
         return next(filter(None, places), (self.nursery, self._shared))

@@ -38,7 +38,7 @@ class EventReader:
         for event in chunk[:-2].decode(errors="replace").split("\n\n"):
             head, _, data = event.partition("data: ")
             name = _name_in(head[:100]) if head else b""
-            if name is None or "\n" in data or data[:1] != "{":
+            if name is None or "\n" in data or (data[:1] != "{" and data != "[DONE]"):
                 return self._feed_lines(chunk)
             events.append((name, data))
         return events
