@@ -16,6 +16,7 @@ from trio.testing import MockClock
 from aether_orchestra import Job, TextDelta, open_orchestra
 from aether_orchestra._providers.apis.sse import EventReader
 from aether_orchestra._providers.http import pool as pool_module
+from aether_orchestra._providers.http import transport
 from aether_orchestra._providers.http.connection import Route
 from aether_orchestra._providers.http.pool import Pool
 from aether_orchestra._providers.http.read_timer import ReadTimer
@@ -192,6 +193,30 @@ async def test_a_cancel_is_immediate_and_the_other_stream_goes_on(clock, pool, n
             await trio.sleep(0.1)
     assert len(readers[1 - which].body) == 60
     assert max(b - a for a, b in pairwise(readers[1 - which].times)) < 0.11
+
+
+async def test_handshakes_take_turns_and_a_silent_server_holds_up_no_other(
+    clock, pool, nursery, tls, monkeypatch
+):
+    monkeypatch.setattr(transport, "_MOST_HANDSHAKES", 2)
+    sound, silent, ended = await Provider(tls, 2).start(nursery), Provider(tls, 0), []
+    [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")  # Nobody accepts.
+    silent.port = listener.socket.getsockname()[1]
+
+    async def time_out():
+        with pytest.raises(httpx2.ConnectTimeout):
+            await Reader(pool, silent).run()
+        ended.append(round(trio.current_time()))
+
+    readers = [Reader(pool, sound) for _ in range(5)]
+    async with listener, trio.open_nursery() as everyone:
+        for _ in range(3):
+            everyone.start_soon(time_out)
+        for reader in readers:
+            everyone.start_soon(reader.run)
+    assert ended == [60, 60, 120]
+    assert [reader.body for reader in readers] == [b"xx"] * 5
+    assert max(reader.times[-1] for reader in readers) < 1
 
 
 @given(st.lists(st.tuples(st.floats(0, 1), st.floats(0, 0.4), st.floats(0, 2)), max_size=5))
