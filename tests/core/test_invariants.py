@@ -82,7 +82,7 @@ PLANTED_BUGS = {
     ),
     "a retry repeats a success whose inputs stand": (
         graphs.retries_finish_all_and_repeat_no_success,
-        "if slot.previous and slot.child.inputs == inputs.fingerprint:",
+        "if slot.previous and slot.child.inputs == inputs.fingerprint and not slot.child.inbox:",
         "if False:",
     ),
     "a resumed parent spawns afresh": (

@@ -1,3 +1,6 @@
+import json
+import threading
+
 import pytest
 
 from aether_orchestra import Job, Limits, UsageError, list_batches, open_orchestra
@@ -98,3 +101,65 @@ async def test_earlier_attempts_count_against_the_budget(project, model):
         for _ in range(2):
             reasons += [(await (await orchestra.retry(batch.id)).wait())[0].reason]
     assert reasons == ["provider_error", "budget", "budget"]
+
+
+async def test_a_follow_up_stays_on_the_model_of_the_retry(project, model):
+    batch_id, _ = await first_run(project, model)
+    model.script = turns(report("Mended."))
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        built, *_ = await (await orchestra.retry("last", model="llamacpp:better")).wait()
+        assert (await orchestra.resume(batch_id[:8])).id == batch_id
+        [more] = await (await orchestra.message(built.items[1].child_id[:8], "More.")).wait()
+    assert (more.reason, more.model) == ("done", "llamacpp:better")
+
+
+async def test_a_message_reaches_a_success_that_waits_to_be_kept(project, model):
+    batch_id, (_, review, _) = await first_run(project, model)
+    gate = threading.Event()
+    model.script = lambda seen: failing(seen).when(gate)
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        batch = await orchestra.retry(batch_id)
+        await orchestra.message(review.child_id, "Mind the tests.")
+        gate.set()
+        _, review, _ = await batch.wait()
+    assert review.reason == "done"
+    assert "Mind the tests." in model.requests[-1].last_user
+
+
+async def test_work_that_was_done_again_outdates_its_review_whatever_it_reports(project, model):
+    jobs = [*GRAPH[:2], Job("worker", "Judge.", after=["review"])]
+    batch_id, _ = await first_run(project, model, jobs)
+    model.script = turns(report("Fine."))
+    async with open_orchestra(project.root, journal=True) as orchestra:
+        await (await orchestra.retry(batch_id)).wait()
+    assert jobs_asked(model.requests) == ["Build bad.", "Judge.", "Review."]
+
+
+def test_items_that_a_new_plan_leaves_out_are_neither_run_nor_counted(project, model):
+    def script(seen, plan, broken):
+        if any(seen.prompt.startswith(each) for each in broken):
+            return fail(400)
+        return report("Fine.", data=plan) if seen.prompt.startswith("Plan") else report("Fine.")
+
+    tasks = [
+        {"name": "look", "prompt": "Look {item}.", "each": 2},
+        {"name": "plan", "prompt": "Plan.", "after": ["look"], "outputSchema": {"type": "array"}},
+        {"prompt": "Move {item}.", "each": {"task": "plan"}},
+    ]
+    model.script = lambda seen: script(seen, ["kept", "old", "bad"], ["Look 2", "Move bad"])
+    given = json.dumps({"tasks": [{"agentName": "worker", **each} for each in tasks]})
+    assert project.cli("run", "--tasks", "-", stdin=given).returncode == 1
+    model.requests.clear()
+    model.script = lambda seen: script(seen, ["kept", "new"], ["Move bad"])
+    retried = project.cli("retry", "last")
+    assert retried.returncode == 0
+    assert "5 of 5 succeeded" in retried.stdout
+    assert "To run again" not in retried.stderr
+    moved = json.loads(project.cli("retry", "last", "--json").stdout)["results"][2]
+    assert jobs_asked(model.requests) == ["Look 2.", "Move new.", "Plan."]
+    assert {each["item"]: each["reason"] for each in moved["items"]} == {
+        "kept": "done",
+        "old": "skipped",
+        "bad": "skipped",
+        "new": "done",
+    }

@@ -74,7 +74,7 @@ def _next_steps(children: list[Json]) -> Iterator[tuple[str, str]]:
         yield "To go on", "resume"
     causes = reasons - {"done", "interrupted", "skipped"}
     if "budget" in causes:
-        yield "What it has spent still counts. With more room under its cap", "retry"
+        yield "Its spending and any --max-cost stay. If the settings' cap now has room", "retry"
     elif causes or ("skipped" in reasons and "interrupted" not in reasons):
         yield "To run again what did not succeed", "retry"
 
@@ -84,6 +84,8 @@ def children_of(result: Json) -> list[Json]:
     children: list[Json] = []
     for task in result["results"]:
         items = task.get("items", [])
+        if task["reason"] == "done":  # Any others are those that a later list left out.
+            items = [item for item in items if item["reason"] == "done"]
         explained = any(item["reason"] != "done" for item in items)
         children += items if items and (explained or not task["error"]) else [*items, task]
     return children

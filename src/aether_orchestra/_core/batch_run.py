@@ -7,7 +7,7 @@
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import islice
@@ -31,6 +31,7 @@ from aether_orchestra._util.groups import first, lone
 logger = logging.getLogger("aether_orchestra")
 
 _NEVER_STARTED = ("setup_failed", "unknown_agent")
+_DROPPED = Stopped("skipped", "Skipped, as the task that listed it ran again and left it out")
 
 
 @frozen
@@ -76,10 +77,8 @@ class BatchRun:
             # Raised anew below. This one would keep the child's every frame until the batch ends.
             cancelled = True
         finally:
-            for each in (*slot.items, slot):  # An item is empty here only if it never started.
-                if each.outcome is None:
-                    self.batch.stop_steering(each)
-                    self.batch.fill(each, await self._save_outcome(each, outcome))
+            # An item is empty here only if it never started.
+            await self._fill((*slot.items, slot), outcome)
         if cancelled:
             await trio.lowlevel.checkpoint_if_cancelled()
 
@@ -93,15 +92,22 @@ class BatchRun:
             return Stopped("skipped", f"Skipped, as {lost.title!r} ended as {lost.result().reason}")
         after = filter(None, map(batch.named, dict.fromkeys(slot.job.after)))
         inputs = inputs or inputs_of([each.result() for each in after])
-        if slot.previous and slot.child.inputs == inputs.fingerprint:
+        if slot.previous and slot.child.inputs == inputs.fingerprint and not slot.child.inbox:
             return slot.previous
         batch.start(slot)
         if slot.job.each is None:
             return await run_child(slot, batch, self._environment, inputs, _run_nested)
-        await expand(slot, batch, self._environment)
+        dropped = await expand(slot, batch, self._environment)
+        await self._fill(dropped, _DROPPED)
         await self._run_slots(slot.items, inputs)
         await trio.lowlevel.checkpoint_if_cancelled()
-        return outcome_of_items([item.result() for item in slot.items])
+        return outcome_of_items([item.result() for item in slot.items if item not in dropped])
+
+    async def _fill(self, slots: Iterable[Slot], outcome: Outcome) -> None:
+        for slot in slots:
+            if slot.outcome is None:
+                self.batch.stop_steering(slot)
+                self.batch.fill(slot, await self._save_outcome(slot, outcome))
 
     async def _save_outcome(self, slot: Slot, outcome: Outcome) -> Outcome:
         batch, child = self.batch, slot.child

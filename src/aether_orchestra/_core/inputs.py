@@ -48,10 +48,12 @@ NO_INPUTS = TaskInputs()
 def inputs_of(outcomes: Sequence[Outcome]) -> TaskInputs:
     if not outcomes:
         return NO_INPUTS
-    children = (child for outcome in outcomes for child in outcome.items or [outcome])
+    children = [child for outcome in outcomes for child in outcome.items or [outcome]]
     results = tuple(_input(child) for child in children if not isinstance(child, Running))
     successes = [(each.child_id, each.report) for each in results if each.succeeded]
-    return TaskInputs(results, hashlib.sha256(ascii(successes).encode()).hexdigest()[:16])
+    # One that has worked again may have changed other files, and still report the same.
+    turns = [each.usage.turns for each in children if isinstance(each, Succeeded)]
+    return TaskInputs(results, hashlib.sha256(ascii((successes, turns)).encode()).hexdigest()[:16])
 
 
 def inputs_text(inputs: Iterable[Input]) -> str:

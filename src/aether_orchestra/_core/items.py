@@ -1,7 +1,5 @@
 """Giving a job with `each` its children."""
 
-from collections import Counter
-
 from aether_orchestra._core.batch_state import BatchState, Slot
 from aether_orchestra._core.child import ChildState, new_id
 from aether_orchestra._core.environment import BatchEnvironment
@@ -10,13 +8,16 @@ from aether_orchestra._core.graph import each_from, given_items, item_jobs, repo
 from aether_orchestra._core.journal import Expanded, save
 
 
-async def expand(task: Slot, batch: BatchState, environment: BatchEnvironment) -> None:
-    """Add a slot for each item that has none from an earlier run. Raises `SetupError`."""
-    job = task.job
+async def expand(task: Slot, batch: BatchState, environment: BatchEnvironment) -> set[Slot]:
+    """Add a slot for each item that has none from an earlier run. Raises `SetupError`.
+
+    Returns the earlier ones that are no longer listed.
+    """
+    job, dropped = task.job, set[Slot]()
     if source := batch.named(each_from(job, "task")):
-        items = _new(reported_items(source.result()), task)
+        items, dropped = _compare(reported_items(source.result()), task)
     elif task.items:  # A glob is not read again, as its children may have added files.
-        return
+        return dropped
     elif (pattern := each_from(job, "glob")) is None:
         items = given_items(job)
     elif environment.glob is None:
@@ -39,12 +40,18 @@ async def expand(task: Slot, batch: BatchState, environment: BatchEnvironment) -
             for child_id, each, item in children
         ),
     )
+    return dropped
 
 
-def _new(items: list[str], task: Slot) -> list[str]:
-    known, new = Counter(slot.item for slot in task.items), []
+def _compare(items: list[str], task: Slot) -> tuple[list[str], set[Slot]]:
+    """The items that have no slot, and the slots that have no item. Either may repeat."""
+    unmatched: dict[str | None, list[Slot]] = {}
+    for slot in reversed(task.items):
+        unmatched.setdefault(slot.item, []).append(slot)
+    new = []
     for item in items:
-        known[item] -= 1
-        if known[item] < 0:
+        if unmatched.get(item):
+            unmatched[item].pop()
+        else:
             new.append(item)
-    return new
+    return new, {slot for slots in unmatched.values() for slot in slots}

@@ -134,6 +134,11 @@ class SqliteJournal:
         if not await self._database.read(lambda db: reading.has(db, key)):
             for path in self.paths.shared():
                 await move_batches(path, self._files.own, self._writer.root)
+            if not await self._database.read(lambda db: reading.has(db, key)):
+                raise UsageError(
+                    f"an earlier version recorded {key}, and is still running a batch of this "
+                    "project; wait for that to end, or stop its process"
+                )
 
     async def complete(self, start: str) -> str:
         """The whole id, for people to type less. Callers over a network must know all of it."""

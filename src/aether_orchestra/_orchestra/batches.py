@@ -159,7 +159,9 @@ class Batches:
                 )
             else:  # It never got its task, without which the message would mean nothing.
                 job = evolve(job, prompt="\n\n".join(filter(None, [was.context, job.prompt, text])))
-            return await self.start(check_jobs([job]), BatchOptions(limits=was.limits), on_question)
+            top = await self._journal.batch((child_id, *was.ancestors)[-1])
+            options = BatchOptions(limits=was.limits, model=top.options.model)
+            return await self.start(check_jobs([job]), options, on_question)
 
     async def _steer(self, batch: BatchState, child_id: str, text: str) -> bool:
         """Leave a message for a child, unless it is too late for that."""

@@ -137,7 +137,7 @@ class Orchestra:
 
         With none to start, the batch is returned as it ended.
         """
-        return (await self._batches.reopen(batch_id, on_question)).handle
+        return (await self._batches.reopen(await self._whole(batch_id), on_question)).handle
 
     async def retry(
         self, batch_id: str, *, model: str | None = None, on_question: OnQuestion | None = None
@@ -147,6 +147,7 @@ class Orchestra:
         Interrupted and cancelled children go on from their history. The others start afresh,
         under new ids. `model` is a model or an alias for all of them.
         """
+        batch_id = await self._whole(batch_id)
         return (await self._batches.reopen(batch_id, on_question, retry=True, model=model)).handle
 
     async def message(
@@ -156,7 +157,13 @@ class Orchestra:
 
         Returns the batch that the child is now in: its present one, or a new one of its own.
         """
+        child_id = await self._whole(child_id)
         return (await self._batches.message(child_id, check_message(message), on_question)).handle
+
+    async def _whole(self, id: str) -> str:
+        """As the commands take it: an id, its start, or `last`."""
+        self._batches.require_open()
+        return await self._runtime.journal.complete(id)
 
     async def apply(
         self,
