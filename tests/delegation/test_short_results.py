@@ -162,3 +162,14 @@ async def test_a_read_only_callers_children_change_nothing(use, project, model):
     }.items():
         with pytest.raises(UsageError, match="read-only"):
             await use(tool, reader, **arguments)
+
+
+async def test_the_last_step_comes_before_the_many_that_fed_it(project, model):
+    project.orchestra_json(maxResultChars=2000)
+    model.script = lambda seen: report("The verdict." if "Review." in seen.prompt else "Built.")
+    build = {"agentName": "worker", "prompt": "Build {item}.", "name": "build", "each": 30}
+    review = {"agentName": "worker", "prompt": "Review.", "after": ["build"]}
+    async with open_orchestra(project.root) as orchestra:
+        text = await orchestra.parent_tools[0].call(tasks=[build, review])
+    assert "nextOffset" in json.loads(text)
+    assert "The verdict." in text

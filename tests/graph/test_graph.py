@@ -180,6 +180,27 @@ def test_long_results_are_cut_to_fit_and_the_rest_can_be_read(project, model):
     assert all(f"END-{number}" in judge.report.summary for number in range(1, 9))
 
 
+@pytest.mark.parametrize("each", [None, 1])
+def test_an_agent_with_no_file_tool_can_read_the_rest_too(project, model, each):
+    project.configure(mcps=[])
+    project.orchestra_json(models={"llamacpp:scripted": {"contextWindow": 20_000}})
+
+    def script(seen):
+        if first_line(seen) != "judge":
+            return report("Long.", details="word " * 2000 + "THE END")
+        if seen.results and not (more := re.search(r"from offset (\d+)", seen.results[-1])):
+            return report(seen.results[-1][-40:])
+        child_id = re.search(r'childId="(\w+)"', seen.prompt)[1]
+        return call("read_results", childId=child_id, offset=int(more[1]) if seen.turn else 0)
+
+    model.script = script
+    jobs = task("a", each=4), task("b"), task("c", after=["b"])
+    *_, judge = run(project, *jobs, task("judge", after=["a"], each=each))
+    assert "THE END" not in prompts(model)["judge"]
+    assert "THE END" in (judge.items or [judge])[0].report.summary
+    assert {first_line(seen) for seen in model.requests if seen.tools} == {"judge"}
+
+
 def test_a_review_sees_the_diffs_of_worktrees(repo, model):
     def script(seen):
         if first_line(seen) == "review" or seen.turn:

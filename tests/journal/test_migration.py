@@ -1,5 +1,6 @@
 """Version 1's shared file is migrated, and a project's batches moved out, whole or not at all."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -73,6 +74,18 @@ def test_a_kill_at_any_step_loses_nothing_and_doubles_nothing(tmp_path):
             assert trio.run(partial(everything, paths, root, move=move)) == expected, step
         with closing(sqlite3.connect(paths.own)) as db:
             assert db.execute("SELECT count(*) FROM batches").fetchone() == (3,)
+
+
+def test_a_batch_that_the_old_version_still_runs_is_refused_as_such(project, tmp_path):
+    put_in_place(state := tmp_path / "state", project.root)
+    with closing(sqlite3.connect(state / "journal.db")) as db, db:
+        db.execute("UPDATE batches SET ended = NULL, owner = 'old'")
+    (state / "journal.db-owners").mkdir()
+    with (state / "journal.db-owners" / "old").open("w") as owner:
+        fcntl.flock(owner, fcntl.LOCK_EX)
+        refused = project.cli("retry", "last")
+    assert refused.returncode == 2
+    assert "earlier version" in refused.stderr
 
 
 if __name__ == "__main__":

@@ -83,7 +83,8 @@ class Pages:
 
     def pending(self, offset: int) -> list[Row]:
         """The ended children that the parent has not had, in the order that it gets them."""
-        ended = sorted((row for row in rows_of(self.result) if row.child["reason"]), key=_urgency)
+        ended = [row for row in rows_of(self.result) if row.child["reason"]]
+        ended.sort(key=lambda row: (_urgency(row), self._is_handed_on(row)))
         had = self.offsets.had(offset, ended)
         return [row for row in ended if row.child["childId"] not in had]
 
@@ -143,6 +144,10 @@ class Pages:
         width = greatest(1, end - offset, lambda width: size(form(offset + width)) <= self.cap)
         return form(offset + width)
 
+    def _is_handed_on(self, row: Row) -> bool:
+        item, task = row
+        return item["reason"] == "done" and (task or item).get("name") in self.handed_on
+
     @property
     def _room(self) -> int:
         return min(max(self.cap // _FACTS_PER_PAGE, 40), 2000)
@@ -157,9 +162,9 @@ class Pages:
 
         @cache
         def parts(child_id: str) -> tuple[Json, Json]:
-            item, task = by_id[child_id]
+            item = by_id[child_id].child
             body = short.body(item)
-            if item["reason"] == "done" and (task or item).get("name") in self.handed_on:
+            if self._is_handed_on(by_id[child_id]):
                 del body["report"]
             return short.facts(item, self._room), body
 

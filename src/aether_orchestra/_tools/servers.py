@@ -30,6 +30,7 @@ from aether_orchestra._tools.access import child_rules, with_rules
 from aether_orchestra._tools.deferred import FIND, Caller, Finder, for_deferred, names
 from aether_orchestra._tools.denials import idle_denials
 from aether_orchestra._tools.env_files import EnvFiles
+from aether_orchestra._tools.inputs import has_cut_inputs, read_results
 from aether_orchestra._tools.masks import refuse_mask
 from aether_orchestra._tools.mcp import external_toolset, own_servers_scope
 from aether_orchestra._tools.saved_output import BatchOutput
@@ -40,6 +41,7 @@ from aether_orchestra._util.open_files import most_tool_calls
 # Each is a module of this package with an `open_server(args, context, host)`, and a
 # `check_args(args, settings)` that starts nothing. Both raise `SetupError` for bad arguments.
 BUILTIN_SERVERS = ("coding", "skills", "subagents", "review", "survey", "plan", "tasks")
+_READ_FILE = "coding__read_file"
 _READ_BACKGROUND = "coding__read_background_bash"
 
 
@@ -111,7 +113,10 @@ async def open_tools(
             for tool in environment.python_tools(agent.name)
             if all(each.passes_python(tool.spec.name, tool.spec.hints) for each in filters)
         ]
-        yield evolve(merged, tools=[*merged.tools, *python])
+        tools = [*merged.tools, *python]
+        if all(each.spec.name != _READ_FILE for each in tools) and has_cut_inputs(context):
+            tools.append(_Mounted(read_results.spec, read_results, environment))
+        yield evolve(merged, tools=tools)
 
 
 def server_problems(agent: AgentDefinition, settings: Settings) -> Iterator[Problem]:
