@@ -8,6 +8,7 @@ from aether_orchestra._cli import main
 from aether_orchestra._providers.catalog import PROVIDERS
 from aether_orchestra._settings.default_model import CHOICES
 from support.project import SERVER
+from support.repository import git
 
 
 @pytest.fixture
@@ -88,3 +89,39 @@ def test_aethers_entry_names_the_server_and_the_project(root):
     path.write_text(json.dumps(settings))
     [server] = list_agents(root)[0].servers
     assert {"command": server.command, "args": list(server.args)} == entry
+
+
+@pytest.mark.parametrize(
+    ("contents", "command"),
+    [
+        (
+            {"tests/test_a.py": "", ".venv/bin/pytest": "", ".venv/bin/python": ""},
+            ".venv/bin/python -m pytest -q",
+        ),
+        ({"tests/test_a.py": "class A(TestCase)"}, "python3 -m unittest discover -s tests"),
+        ({"package.json": '\ufeff{"scripts": {"test": "jest"}}'}, "npm test"),
+        ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, None),
+        ({"package.json": "[", "Cargo.toml": ""}, None),  # cargo is not installed
+    ],
+)
+def test_the_builder_gets_a_worktree_and_the_projects_tests(
+    root, tmp_path, monkeypatch, contents, command
+):
+    for name, text in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+        (root / name).chmod(0o755)
+    git(root, "init", "-q")
+    (programs := tmp_path / "programs").mkdir()
+    for name in ("python3", "npm"):
+        (programs / name).touch(0o755)
+    monkeypatch.setenv("PATH", str(programs))
+    monkeypatch.delenv("AETHER_ORCHESTRA_TRUST")
+    init(root)
+    builder = list_agents(root)[-1]
+    options = json.loads((root / ".aether/orchestra.json").read_text())
+    assert (builder.isolation, options.get("checks", {}).get(builder.check)) == (
+        "worktree",
+        command,
+    )
+    assert not any("approval" in each.message for each in check(root))

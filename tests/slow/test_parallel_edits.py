@@ -17,7 +17,7 @@ from support.project import Project
 from support.repository import commit_all, files, git, git_state, leftovers, run_the_prompt, shell
 
 SOURCE = Path(__file__).parents[2]
-TEXT = "src/aether_orchestra/_core/text.py"
+TEXT = "src/aether_orchestra/_util/text.py"
 
 
 def clone(root):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from aether_orchestra import Changes, open_orchestra, run_sync
+from aether_orchestra import Applied, Changes, open_orchestra, run_sync
 from support.project import Project
 from support.repository import commit_all, git, leftovers, run_the_prompt, shell
 
@@ -65,26 +65,22 @@ def test_it_says_why_there_can_be_no_worktree(project, model, tmp_path):
     assert "git ignores every file" in error(Project(project.root / "hidden", model.url).root)
     project.orchestra_json(agents={"worker": {"setup": "echo no network; exit 3"}})
     assert "exited with status 3\nno network" in error()
-    project.orchestra_json()
-    commit_all(Project(tmp_path / "lib", model.url).root)
-    git(
-        project.root, "-c", "protocol.file.allow=always", "submodule", "-q", "add", tmp_path / "lib"
-    )
-    assert "has submodules (lib)" in error()
     assert (model.requests, leftovers(project.root)) == ([], [])
 
-    model.script = run_the_prompt
-    setup = "git -c protocol.file.allow=always submodule update --init"
-    project.orchestra_json(agents={"worker": {"setup": setup}})
-    jobs = [
-        shell("cp lib/.aether/* ."),
-        shell("sleep .05; touch a lib/b; git init -q c; touch c/d"),
-    ]
-    reader, writer = run_sync(jobs, root=project.root)
-    assert (reader.changes.files, reader.warnings) == (("settings.json",), ())
-    assert writer.changes.files == ("a",)
-    [warning] = writer.warnings
-    assert "submodule or an inner repository (lib)" in warning
-    kept = Path(warning.partition("kept in ")[2].partition(": ")[0])
-    assert (kept / "lib/b").exists()
-    assert (kept / "c/d").exists()
+
+async def test_edits_to_a_submodule_apply_and_a_new_repository_is_kept(repo, model, tmp_path):
+    commit_all(Project(tmp_path / "lib", model.url).root)
+    git(repo.root, "-c", "protocol.file.allow=always", "submodule", "-q", "add", tmp_path / "lib")
+    commit_all(repo.root)
+    inner = "git init -q c; touch c/d; git -C c add d; git -C c -c user.name=a -c user.email=a@b commit -m c"
+    jobs = shell("touch a; git -C lib log --format=%s > lib/b"), shell(f"touch e; {inner}")
+    async with open_orchestra(repo.root) as orchestra:
+        editor, cloner = await orchestra.run(jobs)
+        on_branch = await orchestra.apply(editor.child_id, branch="work")
+        assert (on_branch.applied, on_branch.files) == (False, ("a",))
+        assert "lib/b" in on_branch.warnings[0]
+        assert await orchestra.apply(editor.child_id) == Applied(True, ("a", "lib/b"))
+        partly = await orchestra.apply(cloner.child_id)
+    assert (repo.root / "lib/b").read_text() == "Start\n"
+    assert partly == Applied(False, ("e",))
+    assert Path(partly.warnings[0].partition("kept in ")[2].partition(": ")[0], "c/d").exists()

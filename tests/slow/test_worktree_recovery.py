@@ -1,5 +1,6 @@
 """Children that do not end well, and what is kept of them for how long."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import trio
 from aether_orchestra import Changes, UsageError, list_batches, open_orchestra, prune_batches
 from support.model_server import call, fail, turns
 from support.project import CLI
-from support.repository import files, git, leftovers, shell
+from support.repository import commit_all, git, leftovers, shell
 from support.waiting import until
 
 
@@ -20,7 +21,7 @@ def worktree_has(name):
     return any(Path(os.environ["AETHER_ORCHESTRA_STATE"]).glob(f"worktrees/*/*/{name}"))
 
 
-async def test_cancelled_and_failed_children_keep_their_changes_until_pruned(repo, model):
+async def test_cancelled_and_failed_children_keep_their_changes_until_applied(repo, model):
     async with open_orchestra(repo.root, journal=True) as orchestra:
         batch = await orchestra.start([shell("touch half; sleep 600")])
         await until(lambda: worktree_has("half"))
@@ -32,13 +33,15 @@ async def test_cancelled_and_failed_children_keep_their_changes_until_pruned(rep
         assert (cancelled.reason, failed.reason) == ("cancelled", "provider_error")
         assert leftovers(repo.root) == []
         assert await prune_batches(repo.root) == []
+        assert len(await prune_batches(repo.root, older_than=timedelta(0))) == 2
         for child, name in ((cancelled, "half"), (failed, "some")):
             assert child.changes.files == (await orchestra.apply(child.child_id)).files == (name,)
-        assert len(await prune_batches(repo.root, older_than=timedelta(0))) == 2
-        with pytest.raises(UsageError, match="pruned"):
+        await prune_batches(repo.root, older_than=timedelta(0))
+        with pytest.raises(UsageError, match="no changes are saved"):
             await orchestra.apply(failed.child_id)
     assert git(repo.root, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
     assert list(Path(os.environ["AETHER_ORCHESTRA_STATE"]).glob("changes/[!.]*")) == []
+    assert list(Path(os.environ["AETHER_ORCHESTRA_STATE"]).glob("objects/*/*/*")) == []
 
 
 async def test_a_killed_childs_changes_are_recovered_and_it_resumes_with_them(repo, model):
@@ -63,24 +66,48 @@ async def test_a_killed_childs_changes_are_recovered_and_it_resumes_with_them(re
     assert (repo.root / "a").read_text() == "one\ntwo\n"
 
 
-DIE_HALF_WAY = """
-import os, pathlib
-from aether_orchestra._cli import main
-replace = pathlib.Path.replace
-pathlib.Path.replace = lambda old, new: os._exit(9) if new.name == "z" else replace(old, new)
-main()
-"""
+def test_200_kills_of_apply_lose_nothing(repo):
+    for name in ("old/a", "old/b", "old/deep/c", "file", "folder/inner"):
+        repo.write(name, f"{name}\n" * 5)
+    commit_all(repo.root)
+    for name in ("old/a", "lines.txt", "old/untracked"):
+        repo.write(name, "uncommitted\n" * 5)
+    edits = (
+        "mv old new",
+        "echo more >> lines.txt; rm -r file folder; mkdir file; touch folder file/x",
+    )
+    done = repo.cli("run", "--worktree", "--json", *(w for e in edits for w in ("-t", "worker", e)))
+    command = "-m", "support.killed_apply", repo.root, json.loads(done.stdout)["batchId"], "200"
+    done = subprocess.run(
+        [sys.executable, *command], cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert set(done.stdout.split()) == {"applied", "undone"}
+    assert (repo.root / "new/untracked").read_text() == "uncommitted\n" * 5
 
 
-async def test_an_apply_that_was_killed_is_finished_by_the_next(repo):
-    before = files(repo.root)
-    async with open_orchestra(repo.root) as orchestra:
-        [child] = await orchestra.run([shell("echo more >> lines.txt; touch z")])
-        command = [sys.executable, "-c", DIE_HALF_WAY, "apply", child.child_id, "--dir", repo.root]
-        assert (await trio.run_process(command, check=False)).returncode == 9
-        assert (await orchestra.apply(child.child_id)).files == ("z",)
-    assert files(repo.root).keys() == {*before, "z"}
-    assert (repo.root / "lines.txt").read_text().endswith("line 20\nmore\n")
+def limited(repo, limit, *arguments):
+    command = "bash", "-c", f'ulimit {limit}; exec "$@"', "bash", CLI, *arguments
+    return subprocess.run(command, cwd=repo.root, capture_output=True, text=True, timeout=600)
+
+
+def test_a_wide_batch_queues_under_a_low_limit_on_open_files(repo):
+    task = {"agentName": "worker", "prompt": "touch {item}", "isolation": "worktree", "each": 120}
+    repo.write("tasks.json", json.dumps({"tasks": [task]}))
+    assert "120 of 120 succeeded" in limited(repo, "-n 96", "run", "--tasks", "tasks.json").stdout
+    assert len(json.loads(limited(repo, "-n 96", "apply", "last", "--json").stdout)["files"]) == 120
+
+
+@pytest.mark.parametrize("when", ["made", "saved"])
+def test_a_child_whose_worktree_finds_no_room_is_resumed(repo, when):
+    large = "head -c 3000000 /dev/urandom > large"
+    if when == "made":
+        subprocess.run(large, shell=True, cwd=repo.root, check=True)
+    work = "touch large2" if when == "made" else f"ulimit -Sf unlimited; {large}2"
+    done = limited(repo, "-Sf 1024", "run", "--json", "--worktree", "-t", "worker", work)
+    assert json.loads(done.stdout)["results"][0]["reason"] == "interrupted"
+    assert repo.cli("resume", "last").returncode == 0
+    assert repo.cli("apply", "last").stdout == "Applied:\n  large2\n"
 
 
 async def test_a_cancellation_at_any_moment_leaves_nothing_and_invents_no_changes(repo):

@@ -196,3 +196,54 @@ async def test_a_resumed_child_is_checked_on_its_changes_which_can_then_be_appli
         assert child.evidence.unsupported_claims == ()
         assert (await orchestra.apply(child.child_id)).files == ("made",)
     assert leftovers(repo.root) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "why"),
+    [
+        ("CI=1 no-such-program -q", "no-such-program is not on PATH"),
+        (".venv/bin/pytest && true", ".venv/bin/pytest does not exist"),
+        ("./lines.txt", "./lines.txt is not executable"),
+        ("echo 'unclosed", "unexpected EOF"),
+        ("./built.log", "./built.log does not exist"),  # in a worktree
+        ("no-such-program || true", None),
+    ],
+)
+def test_a_check_that_cannot_start_costs_nothing(repo, model, command, why):
+    repo.write("built.log", "true").chmod(0o755)
+    repo.orchestra_json(checks={"tests": command})
+    jobs = [Job("worker", "true", name="plan")] * ("built" not in command)
+    outcomes = run_sync([*jobs, shell("true", check="tests")], root=repo.root)
+    assert {each.reason for each in outcomes} == {"setup_failed" if why else "done"}
+    assert not why or (why in outcomes[0].error and not model.requests)
+
+
+def test_checkouts_and_checks_wait_their_turn(repo, tmp_path):
+    alone = f"mkdir {tmp_path}/checking && sleep .05 && rmdir {tmp_path}/checking"
+    repo.orchestra_json(checks={"alone": alone}, limits={"maxConcurrency": 2, "maxChecks": 1})
+    [task] = run_sync([shell("ls ../.. | wc -l", check="alone", each=6)], root=repo.root)
+    assert max(int(each.report.summary.split()[-1]) for each in task.items) <= 4
+    assert {(each.reason, each.usage.turns) for each in task.items} == {("done", 2)}
+
+
+def test_its_git_and_its_packages_are_its_own(repo):
+    repo.write(".gitignore", "node_modules\n.env\n")
+    repo.write("lines.txt", "stashed\n")
+    git(repo.root, "stash", "-q", "--", "lines.txt")
+    for name in ("node_modules/left-pad/index.js", ".env"):
+        repo.write(name, "mine\n")
+    repo.write(".worktreeinclude", ".env\n")
+    before = files(repo.root), git_state(repo.root), (repo.root / ".git/config").read_text()
+    commands = (
+        "cat .env node_modules/*/*; echo its > node_modules/left-pad/index.js; git stash pop; "
+        "git config user.name Child; git config user.email a@b; git commit -qam Its; git tag v1; "
+        f"git checkout -qB main; touch '{repo.root}/made'"
+    )
+    [child] = run_sync([shell(commands)], root=repo.root)
+    assert "mine\nmine\n" in child.report.summary
+    assert (child.changes.files, git(repo.root, "tag")) == (("made",), "")
+    assert before == (
+        files(repo.root),
+        git_state(repo.root),
+        (repo.root / ".git/config").read_text(),
+    )

@@ -208,8 +208,9 @@ class _Apply:
             [merge] = await merge_in_turn(now.git, tree, [(saved.child_id, work)], markers=True)
             tree = merge.tree
             marked.update(saved.results)
-            shown = await with_markers(now.git, tree, merge.conflicts) if merge.conflicts else []
-            if bare := [path for path in merge.conflicts if path not in shown]:
+            paths = merge.conflicts
+            shown = await with_markers(now.git, tree, paths, saved.child_id) if paths else []
+            if bare := [path for path in paths if path not in shown]:
                 names = one_line(", ".join(saved.shown(bare)), 400)
                 self._warnings.append(
                     f"no markers can show the conflict in {names}; "

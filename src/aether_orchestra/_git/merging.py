@@ -11,7 +11,6 @@ from aether_orchestra._git.command import Git
 from aether_orchestra._git.trees import commit
 
 ABSENT = "000000"
-MARKER = "<<<<<<< current-g"
 _OLD_GIT = "merging needs git 2.39 or later; upgrade it"
 # Each merge needs the last one's tree. In one shell, a child costs no supervisor of its own.
 # `NAME-gCOMMIT` is a way to name a commit, and labels its side of a conflict.
@@ -140,8 +139,11 @@ def may_collide(ours: Collection[str]) -> Callable[[Collection[str]], bool]:
     return lambda theirs: not (reached.isdisjoint(theirs) and files.isdisjoint(reach(theirs)))
 
 
-async def with_markers(git: Git, tree: str, paths: Collection[str]) -> list[str]:
-    """Those of the paths whose files have the markers of a conflict that we left."""
-    search = ("grep", "-l", "-z", "-F", "-e", MARKER, tree, "--")
+async def with_markers(
+    git: Git, tree: str, paths: Collection[str], child_id: str = ""
+) -> list[str]:
+    """Those of the paths whose files have a marker that we left, or one of this child's."""
+    sides = f">{{7,}} child-{child_id[:8]}" if child_id else "<{7,} current|>{7,} child-[0-9a-f]+"
+    search = ("grep", "-l", "-z", "-E", "-e", f"^({sides})-g[0-9a-f]{{12}}", tree, "--")
     done = await git.run(*search, *(f":(top,literal){path}" for path in paths), ok=(0, 1))
     return [name.partition(":")[2] for name in os.fsdecode(done.stdout.data).split("\0")[:-1]]

@@ -22,7 +22,9 @@ async def child_patch(store: Store, child_id: str) -> str:
 
 async def patch_of(store: Store, selection: Selection, form: Sequence[str]) -> bytes:
     """For `git apply`, which passes over the lines that name each of several children."""
-    children = in_order(selection.children)
+    # It cannot delete a file that the same patch makes, so a child stands for those it built on.
+    built_on = {result for each in selection.children for result in each.since_base[:-1]}
+    children = [each for each in in_order(selection.children) if each.result not in built_on]
     found = await patches(store, children, form, in_turn=True)
     if len(children) == 1:
         return b"".join(found.values())

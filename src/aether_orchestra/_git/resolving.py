@@ -11,7 +11,7 @@ from attrs import evolve
 
 from aether_orchestra._git.combining import Step
 from aether_orchestra._git.command import Git
-from aether_orchestra._git.merging import MARKER, differences, merge_in_turn, with_markers
+from aether_orchestra._git.merging import differences, merge_in_turn, with_markers
 from aether_orchestra._git.records import UNFINISHED, Saved, write_whole
 from aether_orchestra._git.store import Store
 from aether_orchestra._git.trees import commit
@@ -51,7 +51,7 @@ async def give_back(store: Store, git: Git, step: Step, tree: str) -> str:
             reason=UNFINISHED,
         )
     )
-    marked = await with_markers(git, result, merge.conflicts)
+    marked = await with_markers(git, result, merge.conflicts, saved.child_id)
     return f"{PROMPT} {_HOW.format(files=_listed(saved, merge.conflicts, marked))}"
 
 
@@ -60,7 +60,7 @@ async def reminder(store: Store, saved: Saved) -> str:
     if not (left := await _unresolved(store, saved)):
         return ""
     listed = _listed(saved, left, left)
-    return f"{PROMPT} These still have `{MARKER}` markers. Resolve them, then report:\n{listed}"
+    return f"{PROMPT} These still have conflict markers. Resolve them, then report:\n{listed}"
 
 
 async def conclude(store: Store, saved: Saved) -> Saved:
