@@ -72,7 +72,7 @@ async def test_edits_to_a_submodule_apply_and_a_new_repository_is_kept(repo, mod
     commit_all(Project(tmp_path / "lib", model.url).root)
     git(repo.root, "-c", "protocol.file.allow=always", "submodule", "-q", "add", tmp_path / "lib")
     commit_all(repo.root)
-    inner = "git init -q c; touch c/d; git -C c add d; git -C c -c user.name=a -c user.email=a@b commit -m c"
+    inner = "git clone -q lib c; touch c/d"
     jobs = shell("touch a; git -C lib log --format=%s > lib/b"), shell(f"touch e; {inner}")
     async with open_orchestra(repo.root) as orchestra:
         editor, cloner = await orchestra.run(jobs)

@@ -27,7 +27,7 @@ from aether_orchestra._git.merging import (
     rebased,
     with_markers,
 )
-from aether_orchestra._git.records import Saved, write_whole
+from aether_orchestra._git.records import TAKEN_BACK, Saved, write_whole
 from aether_orchestra._git.resolving import conclude, give_back, reminder
 from aether_orchestra._git.selection import RUNNING, Reasons, select, unknown
 from aether_orchestra._git.store import Store
@@ -229,8 +229,12 @@ class _Apply:
             known = saved.landed.in_files(top)
             touched = changed.intersection({*saved.paths}.union(*known.values()))
             before = {path: now.ids.get(path, "") for path in touched}
-            if new := {r: before for r in saved.results if r in results and r not in known}:
-                landed = evolve(saved.landed, top=str(top), files=known | new)
+            files = {r: before for r in saved.results if r in results} | known
+            for step in (each for each in steps if saved.result in each.saved.since_base[:-1]):
+                taken_back = dict.fromkeys({*saved.paths} - {*step.saved.paths}, TAKEN_BACK)
+                files[saved.result] = files[saved.result] | taken_back
+            if files != known:
+                landed = evolve(saved.landed, top=str(top), files=files)
                 notes[self._store.file(saved, "landed")] = landed.as_text()
         return notes
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 from attrs import define, field, frozen
 
 from aether_orchestra._git.merging import ChangeSet, differences, merge_in_turn, rebased
-from aether_orchestra._git.records import Saved
+from aether_orchestra._git.records import TAKEN_BACK, Saved
 from aether_orchestra._git.trees import Scan, commit, replace_paths
 
 
@@ -57,7 +57,7 @@ class Combiner:
     _now: Scan
     _landed: Mapping[str, Mapping[str, str]]
     _merged: set[str] = field(factory=set, init=False)
-    _changed: dict[str, set[str]] = field(factory=dict, init=False)
+    _changed: dict[tuple[str, str], set[str]] = field(factory=dict, init=False)
 
     async def combine(self, children: Sequence[Saved], blocked: Collection[str] = ()) -> Combined:
         """A child that conflicts, or that changes one of the `blocked` paths, is left out."""
@@ -121,19 +121,23 @@ class Combiner:
         return whole if since == saved.base else await rebased(git, whole, since)
 
     async def _undone(self, saved: Saved, chain: Sequence[str]) -> dict[str, list[str]]:
-        """The paths that are again as they were before an apply, by the commit that they lack."""
-        if len(chain) == 1:
-            return {}
-        if saved.base not in self._changed:
-            found = await differences(self._now.git, saved.base, self._now.tree)
-            self._changed[saved.base] = {each.path for each in found}
-        touched = {*saved.paths, *(path for result in chain[1:] for path in self._landed[result])}
-        back_to = dict.fromkeys(touched - self._changed[saved.base], chain[0])
-        for earlier, result in pairwise(chain):
-            for path, blob in self._landed[result].items():
-                if self._now.ids.get(path, "") == blob:
-                    back_to.setdefault(path, earlier)
+        """The paths that are again as they were before an apply, by the commit to go back to."""
         undone: dict[str, list[str]] = {}
-        for path, earlier in back_to.items():
-            undone.setdefault(earlier, []).append(path)
+        seen: set[str] = set()
+        for earlier, result in pairwise(chain):
+            is_whole = (earlier, result) == (saved.base, saved.result)
+            paths = set(saved.paths) if is_whole else await self._differing(earlier, result)
+            before, moved = self._landed[result], await self._differing(earlier, self._now.tree)
+            back = {p for p in paths if p not in moved or before.get(p) == self._now.ids.get(p, "")}
+            is_the_users_doing = result == saved.result or any(
+                before.get(p) != TAKEN_BACK for p in back
+            )
+            if is_the_users_doing and back - seen:
+                undone[earlier] = sorted(back - seen)
+                seen |= back
         return undone
+
+    async def _differing(self, old: str, new: str) -> set[str]:
+        if (old, new) not in self._changed:
+            self._changed[old, new] = {d.path for d in await differences(self._now.git, old, new)}
+        return self._changed[old, new]

@@ -45,7 +45,7 @@ async def land(
 
     def write() -> list[str]:
         going = {top / step.path for step in plan if step.new == ABSENT}
-        if blocked := [s.path for s in plan if _is_blocked(top, s, going, transaction.began)]:
+        if blocked := [s.path for s in plan if _is_blocked(now, s, going, transaction.began)]:
             return blocked
         for step in plan:
             if step.new.startswith("100"):
@@ -106,13 +106,15 @@ async def _export(git: Git, tree: str, paths: Sequence[str], to: Path) -> None:
     await git("checkout-index", f"--prefix={to}/", "-z", "--stdin", stdin=paths)
 
 
-def _is_blocked(top: Path, step: Difference, going: Collection[Path], began: int) -> bool:
+def _is_blocked(now: Scan, step: Difference, going: Collection[Path], began: int) -> bool:
     """By what the merge did not see: an ignored file or link, or an edit made since it began."""
+    top = now.git.directory
     path = top / step.path
-    for folder in (top / each for each in reversed(Path(step.path).parents[:-1])):
-        if folder in going:
+    for name in reversed(Path(step.path).parents[:-1]):
+        if (folder := top / name) in going:
             return False
-        if folder.is_symlink() or folder.is_file() or os.path.lexists(folder / ".git"):
+        is_foreign = os.path.lexists(folder / ".git") and str(name) not in now.filled
+        if folder.is_symlink() or folder.is_file() or is_foreign:
             return True
     if not os.path.lexists(path):
         return step.old != ABSENT

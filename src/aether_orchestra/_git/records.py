@@ -13,6 +13,7 @@ from aether_orchestra._util.text import well_formed
 logger = logging.getLogger("aether_orchestra")
 
 VERSION = 2
+TAKEN_BACK = "-"  # in `Landed.files`: a child that started from this one undid its change
 UNFINISHED = "unfinished"  # the `reason` of a child that was stopped
 _KEYS = (
     *("child_id", "batch_id", "root", "origin", "common", "name", "prefix", "base", "result"),
