@@ -6,6 +6,7 @@ import pytest
 
 from aether_orchestra import Answer, Job, Limits, open_orchestra, run_sync
 from support.model_server import call, report, say, turns
+from support.project import agent
 from support.repository import commit_all, git
 
 CALLS_AS_TEXT = [
@@ -14,8 +15,11 @@ CALLS_AS_TEXT = [
     "<function=coding__bash><parameter=command>ls</parameter></function>",
     '[TOOL_CALLS]coding__bash[ARGS]{"command": "ls"}',
     'coding__bash(command="ls")',
+    '{"command": "ls"}',
+    "<bash>ls</bash>",
 ]
 ANNOUNCEMENTS = ["Found it. Next I will write the fix.", "Now the tests:", "让我先看看这个文件。"]
+ANNOUNCEMENTS += ["Reading src/main.py to find the bug.", "Next step: run the tests."]
 WRITE = call("coding__write_file", filePath="new.txt", content="x")
 
 
@@ -214,3 +218,86 @@ def test_a_child_is_told_where_it_is_after_what_siblings_share(project, model):
     assert "git worktree" in apart.prompt
     assert 'the check "tests" must pass. It runs: true all' in apart.prompt
     assert str(project.root) not in apart.prompt
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("Reading happens in lexer.py.", "done"),
+        ('The guide says "let us use tabs".', "done"),
+        ("I could not find any use of it.", "done"),
+        ('{"summary": "It is up.", "status": "healthy"}', "done"),
+        ("Sorry, I couldn't complete the task.", "incomplete"),
+        ('{"summary": "Half.", "outcome": "in_progress"}', "incomplete"),
+        ('{"summary": "No access.", "status": "blocked"}', "incomplete"),
+    ],
+)
+def test_its_own_words_can_only_lower_the_status(project, model, text, reason):
+    model.script = turns(say(text))
+    assert project.run().reason == reason
+
+
+@pytest.mark.usefixtures("files")
+@pytest.mark.parametrize(
+    ("steps", "changed"),
+    [
+        ([bash("ln -s a.txt link")], ("link",)),
+        ([bash("sed -i s/one/1/ *.txt")], ("a.txt", "b.txt")),
+        ([WRITE, bash("rm new.txt")], ("new.txt",)),
+    ],
+)
+def test_a_true_claim_stands(project, model, steps, changed):
+    model.script = turns(*steps, modified(*changed))
+    outcome = project.run()
+    assert (outcome.reason, outcome.evidence.files_changed) == ("done", changed)
+
+
+def test_files_changed_reaches_into_a_submodule(project, model):
+    project.write("lib/a.txt", "one\n")
+    project.write(".gitmodules", '[submodule "lib"]\n\tpath = lib\n\turl = ./lib\n')
+    commit_all(project.root / "lib")
+    commit_all(project.root)
+    model.script = turns(bash("echo two >> lib/a.txt"), modified("lib/a.txt"))
+    assert project.run().evidence.files_changed == ("lib/a.txt",)
+
+
+@pytest.mark.usefixtures("files")
+def test_a_child_that_undoes_an_ended_siblings_change_is_named(project, model):
+    scripts = {
+        "A": turns(bash("echo x >> a.txt; echo x >> b.txt"), modified("a.txt", "b.txt")),
+        "B": turns(bash("git checkout a.txt; echo y >> b.txt"), report("done")),
+    }
+    model.script = lambda seen: scripts[seen.prompt[0]](seen)
+    jobs = [Job("worker", "A", name="first"), Job("worker", "B", after=["first"])]
+    _, second = run_sync(jobs, root=project.root)
+    assert second.warnings == ("It undid what first had reported as done, in: a.txt",)
+
+
+def nested(project, model, top, inner):
+    servers = {name: {"type": "in-memory"} for name in ("coding", "subagents")}
+    mcps = [{"type": "inline", "servers": servers}]
+    project.configure(agent(tools={"deny": ["coding__bash"]}), mcps=mcps)
+    model.script = lambda seen: (inner if seen.prompt.startswith("Inner") else top)(seen)
+
+
+def test_every_refusal_reaches_the_result_from_any_depth(project, model):
+    spawn = call("subagents__spawn_subagent", tasks=[{"agentName": "worker", "prompt": "Inner"}])
+    writes = (call("coding__write_file", filePath=p, content="x") for p in ("../x", ".aether/x"))
+    done = report("All done.")
+    nested(project, model, turns(*writes, spawn, done), turns(bash("true"), done))
+    assert project.run().warnings == (
+        "It was not allowed to change ../x: it is outside the project",
+        "It was not allowed to change .aether/x: it is protected",
+        "Its sub-agent worker was not allowed to use coding__bash: this agent lacks that tool",
+    )
+
+
+def test_no_name_that_a_model_chose_passes_for_a_line_of_progress(project, model):
+    inner = {"agentName": "worker", "prompt": "Inner"}
+    tasks = [inner | {"name": "task_0"}, inner | {"agentName": "worker: done"}]
+    steps = call("the check tests passed"), call("subagents__spawn_subagent", tasks=tasks)
+    nested(project, model, turns(*steps, report("No.", outcome="blocked")), turns(report("Yes.")))
+    lines = project.cli("run", "-t", "worker", "Go").stderr.splitlines()
+    assert "task_0/task_0 worker: done" in lines
+    forged = ("task_0 worker: done", "task_0 worker: the check", "task_0/task_1 worker: done")
+    assert not [line for line in lines if line.startswith(forged)]

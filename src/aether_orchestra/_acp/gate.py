@@ -10,7 +10,7 @@ from aether_orchestra._acp.calls import Call
 from aether_orchestra._acp.connection import as_text
 from aether_orchestra._acp.grants import DOING, TOOLS, Grants
 from aether_orchestra._core.context import ChildContext
-from aether_orchestra._core.errors import ToolError
+from aether_orchestra._core.errors import REFUSED, ToolError
 from aether_orchestra._rules import Refused
 from aether_orchestra._tools.asking import approve, quoted, visible
 from aether_orchestra._tools.coding.permissions import Permissions
@@ -50,7 +50,7 @@ class Gate:
             why = (
                 f"the rule {error.rule.origin} forbids it" if isinstance(error, Refused) else error
             )
-            self.context.warn(f"It was not allowed to {one_line(call.what, 200)}: {why}")
+            self.context.warn(f"{REFUSED} {one_line(call.what, 200)}: {why}")
             return str(error)
         return await self._person(call, None)
 

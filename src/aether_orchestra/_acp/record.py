@@ -91,6 +91,9 @@ class Recorder:
         entry = self._entry(fields)
         if entry.call.status != "pending":
             self._begin(entry)
+        grants = self._gate.grants
+        if (entry.call.kind, entry.call.status) == ("execute", "in_progress") and grants.has_shell:
+            self._start_command(entry)  # Whether it asks or not, it will run.
         if entry.call.has_ended:
             self._end(key, ToolResult(entry.call.output, entry.call.status == "failed"))
         await self._save()
@@ -183,6 +186,8 @@ class Recorder:
         worked = call.status == "completed" or call.exit_code is not None
         if call.status == "completed":
             entry.changing.close()
+        if call.allowed is False and entry.command is not None:
+            actions.end(entry.command, STOPPED)
         if call.allowed is False:
             return
         if call.allowed is None and worked and self._gate.forbids(call):

@@ -19,7 +19,7 @@ from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import WorktreeError
 from aether_orchestra._core.messages import AssistantMessage, ToolMessage
 from aether_orchestra._core.outcomes import Artifact, Report, UnsupportedClaim
-from aether_orchestra._core.versions import Versions
+from aether_orchestra._core.versions import ABSENT, Versions
 from aether_orchestra._git.status import WorkingTree, read_small
 
 MAX_CLAIMS = 1000
@@ -29,6 +29,7 @@ _PLACE_IN_FILE = re.compile(r"[:#]| \(|\(\d|,? lines? \d")
 _MOVING = re.compile(r"\bmv\b|\bmov(e|ing)|renam", re.IGNORECASE)
 _WILDCARD = re.compile(r"[^/]*[*?{].*")
 _METADATA = re.compile(r"\b(?:ch(?:mod|own|grp)|touch|setfacl|xattr)\b[^;&|\n]*")
+_REMOVAL = re.compile(r"\b(?:rm|mv|unlink)\b[^;&|\n]*")
 _PUT_AWAY = re.compile(r"\bgit stash\b|\bgit commit\b.*\bgit (?:checkout|switch)\b", re.DOTALL)
 _REMOTE = re.compile(r"\b(?:ssh|scp|rsync|docker|podman|kubectl|gh|glab|curl|aws|gcloud|gsutil)\b")
 _LOCAL_TOOLS = ("coding__", "subagents__", "acp__read", "acp__search", "acp__edit", "acp__execute")
@@ -39,7 +40,7 @@ _NO_TOOL = "said to be {}, but the child used no tool"
 _UNWRITTEN = "said to be modified, but no tool call changed it"
 _OLD = "said to be modified, but it has not changed since the child began"
 _UNTOUCHED = "said to be modified, but none of the child's commands or tool calls changed it"
-_UNDONE = "said to be modified, but that change has since been undone"
+_UNDONE = "said to be modified, but it is as it was: the change has been undone, or was none"
 
 
 async def judge(
@@ -99,7 +100,8 @@ class _Claims:
         spellings = _spellings(given) if len(given) <= _MAX_PATH_CHARS and "\0" not in given else []
         spelt = map(os.path.expanduser, spellings)
         paths = self._with_copies([root / each for each in spelt for root in self._roots])
-        names = tuple(dict.fromkeys(map(self._name, paths)))
+        links = (name_of(_real(path.parent) / path.name, self._directory) for path in paths)
+        names = tuple(dict.fromkeys((*map(self._name, paths), *links)))  # A link is a file too.
         modified = artifact.relation == "modified"
         if not (self._changed if modified else self._seen).isdisjoint(map(_folded, names)):
             if modified and self._is_undone(names):
@@ -150,6 +152,8 @@ class _Claims:
         versions = {n: self._own.versions.get(n) for n in names if _folded(n) in self._changed}
         if any(self._may_not_show(Path(name)) for name in versions):
             return False
+        if any(each and self._has_cleaned_up(name, each) for name, each in versions.items()):
+            return False
         others = {n for log in self._logs if log is not self._own for n in log.names("changed")}
         unseen = not self._own.all_watched()  # Then it may have rewritten its own words.
         with suppress(OSError):
@@ -162,6 +166,11 @@ class _Claims:
                 for name, each in versions.items()
             )
         return False
+
+    def _has_cleaned_up(self, name: str, versions: Versions) -> bool:
+        """To make a file and delete it is to have changed it."""
+        removals = _REMOVAL.findall("\n".join(self._commands))
+        return versions.original == ABSENT and any(Path(name).name in each for each in removals)
 
     def _was_sent_elsewhere(self, spellings: list[str]) -> bool:
         """A server or a command can change a file of the same name on another machine."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -11,16 +12,18 @@ from attrs import evolve
 from aether_orchestra._agent.repeats import Repeats
 from aether_orchestra._core.calls import parse_arguments
 from aether_orchestra._core.context import ChildContext
-from aether_orchestra._core.errors import ToolError
+from aether_orchestra._core.errors import NotAllowed, ToolError
 from aether_orchestra._core.events import ToolEnded, ToolStarted
 from aether_orchestra._core.messages import AssistantMessage, ToolCall, ToolResult
 from aether_orchestra._core.protocols import ChildTool
+from aether_orchestra._settings.filter_review import CODING_TOOLS
 from aether_orchestra._util.groups import lone
 from aether_orchestra._util.text import well_formed
 
 logger = logging.getLogger("aether_orchestra")
 
 MAX_CALLS_PER_TURN = 256
+_FULL_NAME = re.compile(r"[\w.-]+__[\w.-]+")
 SPAWN = "subagents__spawn_subagent"
 
 _EXCESS_CALL = f"Not run: a turn can make {MAX_CALLS_PER_TURN} calls."
@@ -75,6 +78,8 @@ class Toolbox:
         except* Exception as group:
             if isinstance(error := lone(group), ToolError):
                 result = ToolResult(str(error), is_error=True)
+                if isinstance(error, NotAllowed):
+                    self._context.warn(error.warning)
             else:
                 logger.debug("tool %r crashed: %s", call.name, secrets.traceback(error))
                 result = ToolResult(f"The tool failed: {error!r}", is_error=True)
@@ -90,10 +95,15 @@ class Toolbox:
             with suppress(ToolError):
                 name, arguments = target(parse_arguments(call))
                 return name, well_formed(json.dumps(arguments, ensure_ascii=False))
-        return call.name, call.arguments
+        # A name that the model made up could read as one of the runtime's own notices.
+        known = call.name in self._tools or _FULL_NAME.fullmatch(call.name)
+        return call.name if known else f"unknown tool {call.name!r}", call.arguments
 
     def _find(self, name: str) -> ChildTool:
         if name not in self._tools:
             offered = ", ".join(self._tools) or "none"
-            raise ToolError(f"Tool {name!r} is not available to you. Your tools: {offered}.")
+            message = f"Tool {name!r} is not available to you. Your tools: {offered}."
+            if name in CODING_TOOLS:
+                raise NotAllowed(message, what=f"use {name}", why="this agent lacks that tool")
+            raise ToolError(message)
         return self._tools[name]

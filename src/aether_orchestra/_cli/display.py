@@ -13,7 +13,7 @@ from aether_orchestra._cli.options import invocation, is_screen
 from aether_orchestra._cli.rows import WAITING
 from aether_orchestra._core.graph import title
 from aether_orchestra._core.messages import Json
-from aether_orchestra._util.text import one_line, printable
+from aether_orchestra._util.text import label, one_line, printable
 
 _MOST_LISTED = 5
 
@@ -39,7 +39,7 @@ def child_text(item: Json, *details: str, indented: int = 0) -> str:
             for tone, text in paragraphs(item)
         ),
     ]
-    head = f"{name_of(item)} {one_line(item['agentName'])}: {ending(item)}"
+    head = f"{name_of(item)} {label(item['agentName'])}: {ending(item)}"
     return "\n".join([head, *(indent(line, "  ") for line in lines), ""])
 
 

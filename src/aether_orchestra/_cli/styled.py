@@ -6,7 +6,7 @@ from rich.text import Text
 
 from aether_orchestra._cli.display import MARGIN, ending, name_of, paragraphs
 from aether_orchestra._core.messages import Json
-from aether_orchestra._util.text import one_line, printable
+from aether_orchestra._util.text import label, one_line, printable
 
 _TONES = {"said": "", "seen": "dim", "good": "green", "warning": "yellow", "bad": "red"}
 _STATUSES = {"success": "green", "error": "red"}
@@ -15,7 +15,7 @@ _STATUSES = {"success": "green", "error": "red"}
 def show_children(items: list[Json]) -> None:
     console = Console(force_terminal=True)
     for item in items:
-        name = f"{name_of(item)} {one_line(item['agentName'])}:"
+        name = f"{name_of(item)} {label(item['agentName'])}:"
         colour = _STATUSES.get(item["status"], "yellow")
         lines = [Text.assemble((name, "bold"), " ", (one_line(ending(item)), f"bold {colour}"))]
         for tone, text in paragraphs(item):

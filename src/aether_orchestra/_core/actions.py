@@ -130,8 +130,9 @@ class ActionLog:
             self.versions[name] = first.then(versions) if first else versions
         self.note("changed", name)
 
-    def forget_versions(self) -> None:
-        self.versions.clear()
+    def forget_texts(self) -> None:
+        """Keep only what tells whether a sibling later puts a file back as it was."""
+        self.versions = {name: Versions(each.original) for name, each in self.versions.items()}
 
     def all_watched(self) -> bool:
         """Whether each change that it can have made in the repository is in the log."""

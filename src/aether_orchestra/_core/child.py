@@ -10,6 +10,7 @@ from attrs import evolve
 
 from aether_orchestra._core.actions import Action, ActionLog
 from aether_orchestra._core.budget import NOTHING, Amount
+from aether_orchestra._core.errors import REFUSED
 from aether_orchestra._core.events import (
     Event,
     Notice,
@@ -36,6 +37,7 @@ from aether_orchestra._util.text import one_line, well_formed
 Standing = TypeVar("Standing", bound=Outcome | Running)
 
 _NO_USAGE = Usage()
+_MOST_REFUSALS = 20
 _UNREAD = "It ended before it read this message: "
 
 
@@ -285,6 +287,7 @@ class ChildState:
         if isinstance(outcome, Failed | Stopped) and outcome.report is None:
             outcome = evolve(outcome, report=self.report)
         unread = () if isinstance(outcome, Running) else self.inbox
+        refusals = islice(dict.fromkeys(self._refusals()), _MOST_REFUSALS)
         completed = evolve(
             outcome,
             child_id=self.child_id,
@@ -296,7 +299,7 @@ class ChildState:
             check=self.check,
             earlier_attempts=tuple(each.child_id for each in self.earlier_attempts),
             usage=evolve(self.total_usage(), seconds=self.seconds),
-            warnings=(*self.warnings, *(_UNREAD + one_line(text) for text in unread)),
+            warnings=(*self.warnings, *refusals, *(_UNREAD + one_line(text) for text in unread)),
         )
         return self.secrets.hide(completed)
 
@@ -311,6 +314,13 @@ class ChildState:
             # What it wrote in a worktree of its own has not reached this child's directory.
             if child.actions.time_of("isolated") is None:
                 yield from child.written()
+
+    def _refusals(self) -> Iterator[str]:
+        """What its descendants were not allowed to do, which its own report could leave out."""
+        for child in () if self.items else self.descendants():
+            for warning in child.warnings:
+                if warning.startswith(REFUSED):
+                    yield f"Its sub-agent {child.agent_name}{warning.removeprefix('It')}"
 
     def _evidence(self, *, reported: bool) -> Evidence:
         if self.items:  # Each of them has its own.

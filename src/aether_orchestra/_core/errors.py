@@ -4,6 +4,9 @@ from typing import Literal, TypeAlias
 
 from aether_orchestra._core.messages import Tokens
 from aether_orchestra._core.outcomes import LimitReason
+from aether_orchestra._util.text import one_line
+
+REFUSED = "It was not allowed to"  # how the warning of each refused permission begins
 
 
 class OrchestraError(Exception):
@@ -36,6 +39,14 @@ class Interruption(Exception):
 
 class ToolError(Exception):
     """The model's mistake, or a tool's failure. The message goes back to the model."""
+
+
+class NotAllowed(ToolError):
+    """A call that the child may not make. Its result gets `warning`, so that no report hides it."""
+
+    def __init__(self, message: str, *, what: str, why: str) -> None:
+        super().__init__(message)
+        self.warning = f"{REFUSED} {one_line(what, 200)}: {why}"
 
 
 class Unanswered(ToolError):

@@ -6,7 +6,7 @@ from typing import TypeAlias, final
 from attrs import frozen
 
 from aether_orchestra._core.outcomes import Outcome, Succeeded
-from aether_orchestra._util.text import one_line
+from aether_orchestra._util.text import label, one_line
 
 
 @frozen(kw_only=True)
@@ -27,9 +27,12 @@ class Event:
         return type(self).__name__
 
     def __str__(self) -> str:
-        return one_line(
-            f"{self.task_name or self.task_id} {self.agent_name}: {self._describe()}", 240
-        )
+        # A nested task's name is a model's choice, so it never stands alone.
+        name = self.task_name or self.task_id
+        above = self.task_id.split("/")[: -2 if name.endswith("]") else -1]
+        if above and not name.startswith(f"{above[0]}/"):
+            name = "/".join([*above, name])
+        return one_line(f"{name} {label(self.agent_name)}: {self._describe()}", 240)
 
 
 Emit: TypeAlias = Callable[[Event], None]

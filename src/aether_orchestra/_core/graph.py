@@ -10,7 +10,7 @@ from attrs import evolve
 
 from aether_orchestra._core.errors import SetupError, UsageError
 from aether_orchestra._core.outcomes import Failed, Job, Outcome, Report, Running, Succeeded
-from aether_orchestra._util.text import one_line, well_formed
+from aether_orchestra._util.text import label, one_line, well_formed
 
 _CHILD_ID = re.compile(r"[0-9a-f]{4,32}")
 _MAX_EXPANDED_CHARS = 200_000_000
@@ -18,7 +18,7 @@ _MAX_EXPANDED_CHARS = 200_000_000
 
 def title(name: str | None, item: str | None, index: str) -> str:
     """What people call a task, or one item of it."""
-    return (name or index) + ("" if item is None else f"[{one_line(item, 120)}]")
+    return (label(name, 400) if name else index) + ("" if item is None else f"[{label(item, 120)}]")
 
 
 def each_from(job: Job, source: str) -> str | None:

@@ -17,6 +17,7 @@ from aether_orchestra._git.command import Git
 _SCAN_SECONDS = 20
 _MAX_READ_BYTES = 4 << 20
 _MAX_FILES_READ = 2000
+_MAX_INNER_TREES = 8  # Each costs every command two more runs of git.
 _STATUS = (
     "status --porcelain=v2 -z --branch --no-ahead-behind --no-renames --untracked-files=all "
     "--ignore-submodules=all"
@@ -94,6 +95,9 @@ class WorkingTree:
         self.top = top
         self._git = Git(top, environ, {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"})
         self._without_filters: list[str] | None = None
+        self._environ = environ
+        self._submodules: list[Path] | None = None
+        self._inner: dict[Path, WorkingTree] = {}
         self._turn = trio.Lock()
         self._begun = self._finished = 0
         self._latest = Status("", {}, {})
@@ -144,7 +148,26 @@ class WorkingTree:
             off = (f"{d}.{key}=" for d in drivers for key in ("clean", "process", "required"))
             self._without_filters = [part for setting in off for part in ("-c", setting)]
         rows = await self._git.fields(*self._without_filters, *_STATUS.split())
-        return await trio.to_thread.run_sync(self._read, rows, abandon_on_cancel=True)
+        own = await trio.to_thread.run_sync(self._read, rows, abandon_on_cancel=True)
+        dirty, committed = dict(own.dirty), dict(own.committed)
+        for top in await self._inner_tops(rows):
+            with suppress(WorktreeError):
+                inner = await self._inner.setdefault(top, WorkingTree(top, self._environ)).status()
+                dirty |= inner.dirty
+                committed |= inner.committed
+        return Status(own.head, dirty, committed)
+
+    async def _inner_tops(self, rows: list[str]) -> list[Path]:
+        """Submodules and other repositories inside, which git does not look into."""
+        if self._submodules is None:
+            self._submodules = []
+            if (self.top / ".gitmodules").exists():
+                entries = await self._git.fields("ls-files", "-z", "--stage")
+                links = (row.partition("\t")[2] for row in entries if row.startswith("160000"))
+                self._submodules = [self.top / name for name in links]
+        others = (self.top / row[2:] for row in rows if row[0] == "?" and row.endswith("/"))
+        tops = [top for top in (*self._submodules, *others) if top_of(top) == top]
+        return tops[:_MAX_INNER_TREES]
 
     def _read(self, rows: list[str]) -> Status:
         head, dirty, committed = "", {}, {}

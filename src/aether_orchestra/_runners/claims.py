@@ -1,12 +1,15 @@
 """Comparing a child's report with what it was seen to do."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from aether_orchestra._agent.claims import judge
+from aether_orchestra._core.batch_state import BatchState
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.messages import UserMessage
 from aether_orchestra._core.outcomes import Failed, Job, Outcome, Succeeded, UnsupportedClaim
+from aether_orchestra._git.status import read_small
 from aether_orchestra._runners.protocol import ChildRunner, Work, reviewed
 from aether_orchestra._runners.services import Services
 from aether_orchestra._settings.definitions import AgentDefinition
@@ -46,7 +49,26 @@ async def _review(
         state.record_report(outcome.report)
         state.actions.note("corrected")  # It reaches the journal with the message.
         await context.transcript.append(_correction(false))
+    if (batch := services.tools.live.get(context.batch_id)) and context.directory == root:
+        _warn_of_undoing(batch, context)
     return outcome
+
+
+def _warn_of_undoing(batch: BatchState, context: ChildContext) -> None:
+    """A sibling that has ended cannot be sent back, so the child that undid its work tells."""
+    if not (changed := set(context.state.actions.names("changed"))):
+        return
+    for slot in (each for task in batch.slots for each in task.items or [task]):
+        if not isinstance(slot.outcome, Succeeded) or slot.outcome.changes:
+            continue
+        versions, undone = slot.child.actions.versions, []
+        for name in sorted(changed.intersection(versions)):
+            with suppress(OSError):
+                if versions[name].is_undone_in(read_small(context.directory / name)):
+                    undone.append(name)
+        if undone:
+            names = one_line(", ".join(undone), 400)
+            context.warn(f"It undid what {slot.title} had reported as done, in: {names}")
 
 
 def _correction(claims: Sequence[UnsupportedClaim]) -> UserMessage:

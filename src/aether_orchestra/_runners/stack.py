@@ -69,4 +69,4 @@ class AgentRunner:
         except Interruption as error:
             return Stopped("interrupted", str(error))
         finally:
-            context.state.actions.forget_versions()
+            context.state.actions.forget_texts()

@@ -94,8 +94,14 @@ def read_report(data: Json) -> Report:
         tuple(_text(item, "decisions[]") for item in _list(data, "decisions")),
         tuple(_text(item, "nextSteps[]") for item in _list(data, steps)),
         details and well_formed(details),
-        outcome=_outcome(data.get("outcome")),
+        outcome=_outcome(data.get("outcome") or _stray_status(data)),
     )
+
+
+def _stray_status(data: Json) -> str | None:
+    """Some models write the outcome under this key. Any other word there is theirs to use."""
+    word = str(data.get("status")).lower()
+    return word if word in ("partial", "blocked", "incomplete", "failed") else None
 
 
 def _outcome(value: object) -> Literal["done", "partial", "blocked"]:

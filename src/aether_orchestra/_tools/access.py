@@ -6,6 +6,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from aether_orchestra._core.context import ChildContext
+from aether_orchestra._core.errors import REFUSED
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
 from aether_orchestra._core.protocols import ChildTool
 from aether_orchestra._rules import ChildRules, Refused
@@ -55,7 +56,7 @@ class _Ruled:
             with self._rules.approved():
                 return await self._tool(arguments, context)
         except Refused as denial:
-            context.warn(f"It was not allowed to {denial.what}, by the rule {denial.rule.origin}")
+            context.warn(f"{REFUSED} {denial.what}, by the rule {denial.rule.origin}")
             raise
 
 

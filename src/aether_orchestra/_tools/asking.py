@@ -3,7 +3,7 @@
 import re
 
 from aether_orchestra._core.context import ChildContext
-from aether_orchestra._core.errors import ToolError, Unanswered
+from aether_orchestra._core.errors import REFUSED, ToolError, Unanswered
 from aether_orchestra._core.messages import Json
 from aether_orchestra._core.questions import Answer
 from aether_orchestra._schema.forms import form_fields
@@ -66,9 +66,7 @@ async def approve(context: ChildContext, message: str, *, action: str, need: str
                 "in your report."
             )
     except ToolError:
-        context.warn(
-            f"It was not allowed to {one_line(action, 200)}: permission was asked, and {why}"
-        )
+        context.warn(f"{REFUSED} {one_line(action, 200)}: permission was asked, and {why}")
         raise
 
 

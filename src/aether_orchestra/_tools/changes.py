@@ -9,6 +9,7 @@ given out as evidence.
 import math
 import os
 import re
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -52,7 +53,7 @@ class Work:
         self.command += f"\n{text}"
 
     def pause(self) -> None:
-        self.pauses.append((file_time(), math.inf))
+        self.pauses.append((time.time(), math.inf))
 
     def resume(self) -> None:
         if self.pauses and self.pauses[-1][1] == math.inf:
@@ -146,7 +147,7 @@ class ChangeWatcher:
             run.start = file_time()
             yield
         finally:
-            run.end = file_time()
+            run.end = time.time()  # Linux dates a file that was just looked at by this finer clock.
             # Shielded if cancelled already: what a stopped command changed is evidence too.
             cancelled = trio.current_effective_deadline() == -math.inf
             scope = trio.move_on_after(_CANCELLED_SECONDS if cancelled else math.inf)

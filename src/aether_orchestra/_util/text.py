@@ -1,5 +1,6 @@
 """Making text safe to store, send and show."""
 
+import json
 import re
 import unicodedata
 
@@ -28,6 +29,12 @@ def one_line(text: str, width: int = 160) -> str:
     """Printable text on a single line of at most `width` characters."""
     line = printable(" ".join(text[: width * 8].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def label(name: str, width: int = 160) -> str:
+    """A name that a model may have chosen, quoted if it could seem to end where it does not."""
+    line = one_line(name, width)
+    return json.dumps(line, ensure_ascii=False) if re.search(r":( |$)", line) else line
 
 
 def composed(name: str) -> str:

@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from aether_orchestra._core.actions import ActionLog, Kind, name_of
 from aether_orchestra._core.context import Confinement
-from aether_orchestra._core.errors import SetupError, ToolError
+from aether_orchestra._core.errors import NotAllowed, SetupError, ToolError
 from aether_orchestra._rules import ChildRules
 from aether_orchestra._settings.state import state_directory
 from aether_orchestra._tools.changes import ChangeWatcher
@@ -111,14 +111,19 @@ class Workspace:
             write or not self.environment.shared(SavedOutput).holds(path)
         ):
             inside = ", ".join(map(str, places))
-            raise ToolError(f"{given} is outside the project. File tools stay inside {inside}.")
+            message = f"{given} is outside the project. File tools stay inside {inside}."
+            what = f"{'change' if write else 'read'} {given}"
+            raise NotAllowed(message, what=what, why="it is outside the project")
         if write and (self._is_protected(path) or self._is_protected(_tidied(spelt))):
-            raise ToolError(
+            raise NotAllowed(
                 f"{given} is protected: file tools never change git's data, the agents' "
-                "configuration or their saved state. If it needs a change, say so in your report."
+                "configuration or their saved state. If it needs a change, say so in your report.",
+                what=f"change {given}",
+                why="it is protected",
             )
         if write and self.sandbox and not self.sandbox.may_write(path):
-            raise ToolError(f"{given} is read-only in your sandbox.")
+            message = f"{given} is read-only in your sandbox."
+            raise NotAllowed(message, what=f"change {given}", why="its sandbox forbids it")
         self.rules.check_path(spelt, write=write)
         return path
 
