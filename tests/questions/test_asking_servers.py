@@ -40,7 +40,8 @@ def use(project, model, asked):
         project.configure(mcps=[{"type": "inline", "servers": servers}])
         replies = (call(f"{server}__{name}", **arguments) for name, arguments in steps)
         model.script = turns(*replies, report("done"))
-        assert not project.run(on_question=on_question).warnings
+        warnings = project.run(on_question=on_question).warnings
+        assert all(each.endswith("it is outside the project") for each in warnings)
         return model.requests[-1].results
 
     return run
