@@ -136,3 +136,21 @@ def test_a_host_is_told_what_disabled_its_only_agent(project):
         pytest.raises(RpcError, match=r"agents\[0\]\.check: unknown key"),
     ):
         client.call_tool("spawn_subagent", {"tasks": [{"agentName": "worker", "prompt": "Go."}]})
+
+
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        ({"builder": {"sandbox": True}}, []),
+        ({"builder": {"limits": {"maxTurns": 3}}}, []),
+        ({"builder": {"isolation": "worktree"}, "worker": {}}, ["worker"]),
+        ({"builder": {"sandbox": False, "isolation": "none", "setup": "make"}}, ["worker"]),
+    ],
+)
+def test_a_renamed_agent_does_not_run_without_its_restrictions(project, options, left):
+    project.orchestra_json(agents=options)
+    [problem] = [each for each in check(project.root) if "builder" in each.message]
+    assert (problem.severity, "worker" in problem.message) == (
+        ("warning", False) if left else ("error", True)
+    )
+    assert not left or [each.name for each in list_agents(project.root)] == left

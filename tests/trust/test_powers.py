@@ -93,6 +93,7 @@ def test_powers_in_settings_json(clone, model, settings, named):
         (worker(sandbox=True), worker(sandbox=False), "sandbox"),
         (worker(isolation="worktree"), worker(isolation="none"), "isolation"),
         ({"checks": {"tests": "pytest"}}, worker(check="tests"), "your check"),
+        (worker(setup="npm ci"), worker(isolation="worktree"), "your setup"),
         (worker(check="a") | {"checks": {"a": "x", "b": "y"}}, worker(check="b"), "check"),
     ],
 )
@@ -113,6 +114,15 @@ def test_powers_in_orchestra_json(clone, user, model, users, projects, named):
 def test_replacing_what_the_user_restricted(clone, user, model, users, named):
     user(builtin("coding") | users)
     refused(clone, model, named)
+
+
+@pytest.mark.parametrize("users", [{"checks": {"tests": "make"}}, worker(setup="make")])
+def test_spawning_is_no_way_to_the_users_commands(clone, user, model, users):
+    clone.configure(agent(), agent("parent", **builtin("subagents")))
+    user(orchestra=users)
+    assert clone.asks() == []  # Its worker has a shell anyway.
+    user(orchestra=users | {"tools": {"deny": ["coding__bash"]}})
+    refused(clone, model, "make")
 
 
 def test_the_projects_files_are_its_own_even_if_the_user_names_them(clone, user, model):

@@ -106,7 +106,9 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
     ours: list[tuple[Node, Scope, OrchestraFile]] = []
     limits = DEFAULT_LIMITS
     for file, scope in extras:
-        ours.append((file, scope, options := read_orchestra_file(file, errors, everyone)))
+        # The user's file serves other projects too, and a program has agents of its own.
+        renamed = [] if scope is user.scope else [n for n in defined if n not in given.agents]
+        ours.append((file, scope, options := read_orchestra_file(file, errors, everyone, renamed)))
         limits = options.limits.over(limits)
         reader.read(file, scope, everyone)
     catalog = reader.finish()
@@ -126,6 +128,7 @@ def load_settings(root: Path, environ: Mapping[str, str], given: Given = NOTHING
         },
         users_servers=users_defaults.servers.found,
         imported={name: agents[name] for name in imports.drafts},
+        imports=imports,
     )
 
     servers = [server for agent in agents.values() for server in agent.servers]

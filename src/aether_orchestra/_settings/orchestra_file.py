@@ -70,11 +70,12 @@ def top_level_keys() -> tuple[str, ...]:
 
 
 def read_orchestra_file(
-    file: Node, errors: Mapping[str, list[str]], everyone: list[str]
+    file: Node, errors: Mapping[str, list[str]], everyone: list[str], renamed: Collection[str]
 ) -> OrchestraFile:
     """Raises for a fault in the project-wide limits.
 
     `errors` has a list for each agent, and other faults go there or to `everyone`.
+    `renamed` are the agents that an entry under an unknown name could have been written for.
     """
     for unknown in unknown_keys(file, top_level_keys()):
         if unknown.meant == "limits" or unknown.is_limit:
@@ -91,12 +92,16 @@ def read_orchestra_file(
             values["web"] = _converter().structure(file["web"], WebSettings)
     with noting(everyone):
         if file.once("agents").given:
-            values["agents"] = _agents(file["agents"], errors)
+            values["agents"] = _agents(file["agents"], errors, renamed)
     return OrchestraFile(**values)
 
 
-def _agents(node: Node, errors: Mapping[str, list[str]]) -> dict[str, AgentOptions]:
+def _agents(
+    node: Node, errors: Mapping[str, list[str]], renamed: Collection[str]
+) -> dict[str, AgentOptions]:
     options = {}
+    listed = set(map(composed, node.object()))
+    unlisted = [name for name in renamed if name not in listed]
     for name in node.object():
         if (agent := composed(name)) in errors:
             with noting(errors[agent]):
@@ -109,6 +114,13 @@ def _agents(node: Node, errors: Mapping[str, list[str]]) -> dict[str, AgentOptio
             raise node[name].error("expected an agent's name here; put this under agents.NAME")
         elif _is_pattern(name) and not is_comment(name):
             raise node[name].error("this is not read as a pattern; name each agent by itself")
+        elif unlisted and not is_comment(name) and _restricts(node[name].value):
+            fault = node[name].say(
+                "no agent has this name, and its restrictions cannot safely be ignored; correct "
+                f'or remove it, or give each other agent an entry, such as "{unlisted[0]}": {{}}'
+            )
+            for agent in unlisted:
+                errors[agent].append(fault)
         else:
             node[name].warn("no agent has this name, so this is ignored; correct or remove it")
     return options
@@ -119,6 +131,12 @@ def agents_named(files: Iterable[Node]) -> list[str]:
     sections = (file["agents"].value for file in files)
     names = (name for each in sections if isinstance(each, dict) for name in each)
     return [composed(n) for n in names if not (_is_option(n) or _is_pattern(n) or is_comment(n))]
+
+
+def _restricts(entry: object) -> bool:
+    given = entry.items() if isinstance(entry, dict) else ()
+    keys = (key for key, value in given if value and value != "none" and not is_comment(key))
+    return any(key not in ("fallbackModels", "setup") for key in keys)
 
 
 def _is_option(name: str) -> bool:

@@ -15,8 +15,9 @@ from aether_orchestra._core.limits import Limits
 from aether_orchestra._rules import AccessRules, Rule
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.definitions import AgentDefinition, Problem
-from aether_orchestra._settings.importers.definition import define, report
+from aether_orchestra._settings.importers.definition import as_bounds, define, report
 from aether_orchestra._settings.importers.draft import Draft
+from aether_orchestra._settings.importers.grants import SPAWN
 from aether_orchestra._settings.importers.models import ModelNames
 from aether_orchestra._settings.importers.places import Place
 from aether_orchestra._settings.layers import Inherited
@@ -32,13 +33,17 @@ PRODUCTS = ("claude", "codex", "opencode", "gemini", "copilot")
 
 @frozen
 class Imports:
-    """The agents that were found. `asked` is whether orchestra.json has `import`."""
+    """The agents that were found. `asked` is whether orchestra.json has `import`.
+
+    `replaced` are the user's agents that one of the project's may stand in for.
+    """
 
     drafts: dict[str, Draft]
     asked: bool
     default_model: Node | None
     scope: Scope
     taken: Collection[str]
+    replaced: Sequence[Draft]
 
     def define(
         self, defaults: Inherited, catalog: Catalog, limits: Limits, errors: list[str]
@@ -52,6 +57,12 @@ class Imports:
         models = ModelNames(catalog, self.default_model, configured, self.scope.variables)
         for draft in self.drafts.values():
             yield define(draft, self.scope, defaults, models, limits, asked=self.asked)
+
+    def bounds(self, name: str, *, is_projects: bool) -> list[AgentDefinition]:
+        """What the user's own files would let an agent of this name do."""
+        own = self.drafts[name].bounds if name in self.drafts else []
+        replaced = (draft for draft in self.replaced if is_projects and draft.name == name)
+        return [as_bounds(draft) for draft in (*own, *replaced)]
 
     def reports(self) -> dict[str, tuple[Problem, ...]]:
         """What was mapped and dropped, once the agents are defined."""
@@ -85,11 +96,9 @@ def find_imports(
 
     found: dict[str, Draft] = {}
     for product in dict.fromkeys(products):
-        read = import_module(f"{__name__}.{product}").drafts
         own: set[str] = set()
-        for draft in (draft for pair in places for draft in read(*pair)):
-            draft.name = name = composed(printable(draft.name).strip())
-            namesake = found.get(name)
+        for draft in (draft for pair in places for draft in _drafts(product, *pair)):
+            namesake = found.get(name := draft.name)
             # An agent that is switched off hides only its own product's namesakes.
             if name not in taken and not (namesake and (namesake.invocable or name in own)):
                 found[name] = draft
@@ -101,7 +110,25 @@ def find_imports(
                     "rename one"
                 )
     _name_by_label(found.values())
-    return Imports(found, asked is not None, default_model, scope, taken)
+    # The project's list replaces the user's, which must be no way round the user's agents.
+    lists = (each for file in files if isinstance(each := file["import"].value, list))
+    wanted = {str(product) for each in lists for product in each} if home != scope.root else set()
+    quiet = (evolve(user, warnings=[]), evolve(project, warnings=[]))
+    replaced = [
+        draft
+        for product in filter(wanted.__contains__, PRODUCTS)
+        for draft in _drafts(product, *quiet)
+        if draft.invocable
+    ]
+    for draft in replaced:
+        draft.grants.remove(() if draft.grants.names("subagents") else SPAWN)
+    return Imports(found, asked is not None, default_model, scope, taken, replaced)
+
+
+def _drafts(product: str, place: Place, other: Place) -> Iterator[Draft]:
+    for draft in import_module(f"{__name__}.{product}").drafts(place, other):
+        draft.name = composed(printable(draft.name).strip())
+        yield draft
 
 
 def _name_by_label(drafts: Collection[Draft]) -> None:

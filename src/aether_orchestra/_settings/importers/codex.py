@@ -31,7 +31,12 @@ def drafts(place: Place, other: Place) -> Iterator[Draft]:
 
     def read(draft: Draft, page: Markdown) -> None:
         theirs, rules = beyond()
-        _read(draft, page, (page, shared, theirs))
+        projects, users = (shared, theirs) if place.is_project else (theirs, shared)
+        _read(draft, page, (page, projects, users))
+        bounds = draft.bound_by("~/.codex/config.toml")
+        _read(
+            bounds, page, (users, page, projects) if place.is_project else (page, users, projects)
+        )
         draft.add_rules(*([rule] for rule in rules))
 
     folder = place.base / ".codex"

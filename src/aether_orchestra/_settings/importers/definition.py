@@ -75,6 +75,21 @@ def define(
     return bare, errors
 
 
+def as_bounds(draft: Draft) -> AgentDefinition:
+    """Only what restricts it. One that cannot be read may have allowed nothing."""
+    return AgentDefinition(
+        name=draft.name,
+        description="",
+        model="",
+        source=draft.source,
+        tools=ToolFilter(deny=("*",)) if draft.error else draft.grants.filter(),
+        rules=draft.rules,
+        limits=Limits(**draft.limits),
+        isolation=draft.options.get("isolation"),
+        sandbox=draft.options.get("sandbox", False),
+    )
+
+
 def report(draft: Draft, agents: Collection[str]) -> tuple[Problem, ...]:
     """`agents` are the names of all that there are."""
     lines = [Problem("note", line) for line in draft.mapped]

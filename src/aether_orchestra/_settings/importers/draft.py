@@ -27,6 +27,7 @@ class Draft:
     """`servers` are entries in our own format. `borrowed` names those that are defined elsewhere.
 
     `options` are fields of the definition. `mapped` and `dropped` are what `check` tells.
+    `bounds` are what the user's own files would let it do; any more needs approval.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Draft:
     borrowed: set[str] = field(factory=set)
     mapped: list[str] = field(factory=list)
     dropped: list[str] = field(factory=list)
+    bounds: list["Draft"] = field(factory=list)
     error: str | None = None
 
     @contextmanager
@@ -104,6 +106,11 @@ class Draft:
         cause = f"as {why} needs Linux and bwrap; install it with {INSTALL_BWRAP}"
         self.dropped.append(f"the shell, {cause}")
         self.options["warnings"] = (f"The agent has no shell, {cause}",)
+
+    def bound_by(self, source: str) -> "Draft":
+        """A new one of its `bounds`, for the caller to restrict."""
+        self.bounds.append(bounds := Draft(self.name, source))
+        return bounds
 
     def take_sampling(self, page: Markdown) -> None:
         for key in ("temperature", "topP"):

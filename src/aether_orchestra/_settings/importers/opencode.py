@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
-from attrs import evolve
+from attrs import define, evolve, field
 
 from aether_orchestra._settings.front_matter import Markdown
 from aether_orchestra._settings.importers.draft import Draft, page_of
@@ -21,17 +22,37 @@ _USED = (
 _BUILT_IN = ("build", "plan", "general", "explore", "title", "summary", "compaction")
 
 
+_Layers: TypeAlias = list[tuple[str, Markdown]]
+# Spawning that no rule names is not granted, but neither has the user forbidden it.
+_MAY_SPAWN = ("", Markdown({"permission": {"task": "allow"}}, ""))
+
+
+@define
+class _Shared:
+    """The configuration that lies beneath an agent's own, with the user's tables by agent."""
+
+    is_projects_agent: bool
+    users: _Layers = field(factory=list)
+    projects: _Layers = field(factory=list)
+    users_tables: dict[str, _Layers] = field(factory=dict)
+
+
 def drafts(place: Place, other: Place) -> Iterator[Draft]:
     folder = _folder(place)
-    shared: list[tuple[str, Markdown]] = []
+    shared = _Shared(place.is_project)
     tables: dict[str, list[tuple[Path, Markdown]]] = {}
     fault = None
     for owner, path in [(each, path) for each in (other, place) for path in _configs(each)]:
         with (config := Draft("", owner.shown(path))).reading():
-            shared.append((config.source, page := owner.json(path)))
-            for key in ("agent", "agents") if owner is place else ():
+            layers = shared.projects if owner.is_project else shared.users
+            layers.append((config.source, page := owner.json(path)))
+            for key in ("agent", "agents"):
                 for name, table in page_of(page.get(key) or {}, key).fields.items():
-                    tables.setdefault(name, []).append((path, page_of(table, name)))
+                    entry = page_of(table, name)
+                    if owner is place:
+                        tables.setdefault(name, []).append((path, entry))
+                    elif place.is_project:
+                        shared.users_tables.setdefault(name, []).append((config.source, entry))
         fault = fault or config.error
         if config.error and owner is place:
             place.warnings.append(config.error)
@@ -64,7 +85,7 @@ def _with_files(prompt: str, folder: Path, place: Place) -> str:
 
 
 def _read(
-    shared: Sequence[tuple[str, Markdown]],
+    shared: _Shared,
     beneath: Sequence[tuple[str, Markdown]],
     draft: Draft,
     top: Markdown,
@@ -84,4 +105,7 @@ def _read(
     draft.take_limit(page, "maxSteps", "max_turns")
     draft.take_limit(page, "steps", "max_turns")
     draft.options["instruction_files"] = (("AGENTS.md", "CLAUDE.md"),)
-    restrict(draft, (*shared, *own))
+    users = shared.users_tables.get(draft.name, [])
+    restrict(draft, (*shared.users, *shared.projects, *users, *own))
+    bounds = draft.bound_by("~/.config/opencode")
+    restrict(bounds, (_MAY_SPAWN, *shared.users, *(users if shared.is_projects_agent else own)))

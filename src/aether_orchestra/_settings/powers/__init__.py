@@ -4,7 +4,7 @@
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from aether_orchestra._settings.powers.coding_agents import (
     coding_agent_powers,
     unnamed_agent_powers,
 )
-from aether_orchestra._settings.powers.wording import outside
+from aether_orchestra._settings.powers.wording import outside, shown
 from aether_orchestra._settings.trust import LANGUAGE_SERVERS, TRUST_VARIABLE, Power, TrustError
 from aether_orchestra._util.text import one_line
 
@@ -33,7 +33,24 @@ _POWERS_IN_A_REFUSAL = 8
 def powers_of(settings: Settings) -> list[Power]:
     """All that needs approval before any work starts."""
     found = (server_powers(settings), file_powers(settings), coding_agent_powers(settings))
-    return list(dict.fromkeys(chain(settings.powers, *found)))
+    return list(dict.fromkeys(chain(settings.powers, *found, _of_spawning(settings))))
+
+
+def _of_spawning(settings: Settings) -> Iterator[Power]:
+    """A task can ask for a check or a worktree. That is a gain only where no agent has a shell."""
+    agents, ownership = settings.invocable, settings.ownership
+    if any(_has_shell(a, (*settings.tools, a.tools)) and _has(a, "coding") for a in agents):
+        return
+    commands = sorted({*settings.checks.values(), *(a.setup for a in agents if a.setup)})
+    for agent in agents if commands else ():
+        is_projects = ownership.is_projects(agent.source)
+        if is_projects and agent.name not in ownership.programs_agents and _has(agent, "subagents"):
+            text = f"let the tasks that {shown(agent.name)} spawns run {shown(commands)}"
+            yield Power.of(agent.source, text, agent.name, "spawn")
+
+
+def _has(agent: AgentDefinition, server: str) -> bool:
+    return any(each.name == server for each in agent.servers)
 
 
 def optional_powers(settings: Settings) -> list[Power]:

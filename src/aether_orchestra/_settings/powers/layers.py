@@ -7,6 +7,7 @@ from pathlib import Path
 from attrs import define, frozen
 
 from aether_orchestra._settings.definitions import AgentDefinition, Server
+from aether_orchestra._settings.importers import Imports
 from aether_orchestra._settings.nodes import Node
 from aether_orchestra._settings.ownership import Ownership, real
 from aether_orchestra._settings.powers.agents import (
@@ -14,6 +15,7 @@ from aether_orchestra._settings.powers.agents import (
     loosening,
     permission_mode,
 )
+from aether_orchestra._settings.powers.bounds import beyond
 from aether_orchestra._settings.powers.keys import (
     ORCHESTRA_JSON,
     SETTINGS_JSON,
@@ -23,6 +25,7 @@ from aether_orchestra._settings.powers.keys import (
 from aether_orchestra._settings.powers.wording import outside, shown
 from aether_orchestra._settings.trust import Power
 from aether_orchestra._settings.variables import Scope
+from aether_orchestra._util.text import composed
 
 _SETTINGS, _ORCHESTRA = ".aether/settings.json", ".aether/orchestra.json"
 
@@ -34,6 +37,13 @@ class Layer:
     scope: Scope
     settings: Node | None = None
     orchestra: Node | None = None
+
+    def option(self, agent: str, key: str) -> object:
+        """What its orchestra.json gives an agent, as written."""
+        section = self.orchestra["agents"].value if self.orchestra else None
+        entries = section.items() if isinstance(section, dict) else ()
+        entry = next((entry for name, entry in entries if composed(name) == agent), None)
+        return entry.get(key) if isinstance(entry, dict) else None
 
 
 @frozen(kw_only=True)
@@ -49,6 +59,7 @@ class Overlay:
     users_agents: Mapping[str, AgentDefinition]
     users_servers: Sequence[Server]
     imported: Mapping[str, AgentDefinition]
+    imports: Imports
 
     def powers(self, agents: Mapping[str, AgentDefinition]) -> Iterator[Power]:
         user, project, ownership = self.user, self.project, self.ownership
@@ -89,7 +100,7 @@ class Overlay:
         source, gains = _SETTINGS, []
         if own := self.imported.get(agent.name):
             yield from imported_powers(own, self.ownership)
-            if not self.ownership.is_projects(own.source) and _lost_confinement(own, agent):
+            if self._lifts_confinement(own, agent):
                 source = _ORCHESTRA
                 gains.append(f"sandbox {shown(agent.sandbox)}, isolation {shown(agent.isolation)}")
         if users := self.users_agents.get(agent.name):
@@ -97,11 +108,29 @@ class Overlay:
         for gain in gains:
             text = f"give your agent {shown(agent.name)} {gain}"
             yield Power.of(source, text, agent.name, gain)
+        is_projects = self.ownership.is_projects(agent.source)
+        for bounds in self.imports.bounds(agent.name, is_projects=is_projects):
+            for gain in beyond(bounds, agent):
+                text = f"go beyond your {bounds.source}: give {shown(agent.name)} {gain}"
+                yield Power.of(agent.source if is_projects else "", text, agent.name, gain)
+        yield from self._of_setup(agent)
         mode, users_mode = permission_mode(agent.servers), permission_mode(self.users_servers)
         if mode is not None and mode < (users_mode or 0) and not users:
             yield Power.of(source, "let agents ask less than your --permission-mode does", mode)
 
+    def _lifts_confinement(self, own: AgentDefinition, agent: AgentDefinition) -> bool:
+        """The sandbox of a project's agent may come from the user's settings for its product."""
+        keys = ("sandbox",) if self.ownership.is_projects(own.source) else ("sandbox", "isolation")
+        lost = (key for key in keys if getattr(own, key) and not getattr(agent, key))
+        return any(self.user.option(agent.name, key) is None for key in lost)
 
-def _lost_confinement(before: AgentDefinition, after: AgentDefinition) -> bool:
-    pairs = ((before.sandbox, after.sandbox), (before.isolation, after.isolation))
-    return any(was and was != now for was, now in pairs)
+    def _of_setup(self, agent: AgentDefinition) -> Iterator[Power]:
+        """The user's own command, such as `npm ci`, runs the project's code too."""
+        own = self.imported.get(agent.name)
+        by_users_file = own and own.isolation and not self.ownership.is_projects(own.source)
+        by_user = self.user.option(agent.name, "isolation") or by_users_file
+        is_users = agent.setup and agent.setup == self.user.option(agent.name, "setup")
+        if is_users and agent.isolation and not by_user:
+            source = agent.source if own and own.isolation else _ORCHESTRA
+            text = f"run your setup {shown(agent.setup)} in a worktree for {shown(agent.name)}"
+            yield Power.of(source, text, agent.name, "setup")
