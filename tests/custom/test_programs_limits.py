@@ -55,3 +55,31 @@ def test_a_tool_that_runs_a_batch_is_told_to_spawn_and_does_not_hang(api):
 
     outcomes = asyncio.run(main()) if api is aio else trio.run(main)
     assert ["context.spawn" in outcome.report.summary for outcome in outcomes] == [True, True]
+
+
+@pytest.mark.parametrize("how", ["wait", "wait_for", "watch", "spawn_tool"])
+def test_a_tool_that_starts_a_batch_can_wait_for_it_at_a_cap_of_one(api, how):
+    async def main():
+        async def delegate() -> str:
+            if how == "spawn_tool":
+                tasks = [{"agentName": "b", "prompt": "Go."}]
+                return str(await orchestra.spawn_tool.call({"tasks": tasks}))
+            batch = await orchestra.start([Job("b", "Go.")])
+            if how == "watch":
+                async with batch.watch() as events:
+                    return str([event async for event in events])
+            first = batch.snapshot()[0].child_id
+            return str(await (batch.wait() if how == "wait" else batch.wait_for(first)))
+
+        model = ScriptedModel(call("delegate"), lambda sent: report(sent.messages[-1].result.text))
+        agents = [
+            Agent("a", "A.", model=model, tools=[delegate]),
+            Agent("b", "B.", model=ScriptedModel(report("The inner answer."))),
+        ]
+        limits = Limits(max_concurrency=1, timeout_seconds=10)
+        async with api.open_orchestra(agents=agents, limits=limits) as orchestra:
+            return await orchestra.run([Job("a", "Go.")])
+
+    [outcome] = asyncio.run(main()) if api is aio else trio.run(main)
+    assert outcome.reason == "done"
+    assert "The inner answer." in outcome.report.summary

@@ -9,6 +9,7 @@ from attrs import frozen
 
 from aether_orchestra._core.events import Event
 from aether_orchestra._core.outcomes import Job, Outcome, Running
+from aether_orchestra._core.step import waiting_for_children
 
 if TYPE_CHECKING:
     from aether_orchestra._core.batch_state import BatchState
@@ -62,11 +63,13 @@ class Batch:
 
     async def wait(self) -> list[Outcome]:
         """The outcomes in input order, once all are in. Cancelling this stops no child."""
-        return await self._state.wait()
+        async with waiting_for_children():
+            return await self._state.wait()
 
     async def wait_for(self, child_id: str) -> Outcome:
         """One child's outcome, once it is in."""
-        return await self._state.wait_for(child_id)
+        async with waiting_for_children():
+            return await self._state.wait_for(child_id)
 
     def snapshot(self) -> list[Outcome | Running]:
         """Every child as it stands now, in input order."""
@@ -79,5 +82,5 @@ class Batch:
         A late watcher first gets the starts and ends that it missed. A slow one loses events,
         text first, but never the start or end of one of the batch's own children.
         """
-        async with self._state.watch() as events:
+        async with waiting_for_children(), self._state.watch() as events:
             yield events

@@ -145,7 +145,7 @@ class ChildContext:
         """
         if self.sandbox:  # On the job, so that it is journalled and holds for follow-ups too.
             jobs = [evolve(job, sandbox=True) for job in jobs]
-        async with self._aside():
+        async with self.aside():
             options = BatchOptions(limits=limits or Limits(), context=context, call_id=self.call_id)
             return (await self._spawn(self, jobs, options)).handle
 
@@ -178,7 +178,7 @@ class ChildContext:
     async def awaiting_person(self) -> AsyncIterator[None]:
         """Wait without a permit and off the child's clock. The caller bounds the wait."""
         self.emit(Notice("waiting for a person's answer"))
-        async with self._aside():
+        async with self.aside():
             with self.waiting():
                 yield
         self.state.clear_notice()
@@ -188,7 +188,7 @@ class ChildContext:
         return self._step.aside() if self._step else nullcontext()
 
     @asynccontextmanager
-    async def _aside(self) -> AsyncIterator[None]:
+    async def aside(self) -> AsyncIterator[None]:
         """Let others have the permit, and keep them from waiting for its reservation."""
         async with self.without_permit():
             with self.reservation.idle() if self.reservation else nullcontext():

@@ -1,11 +1,33 @@
 """One model request's or tool call's hold on the `max_concurrency` permits."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Protocol
 
 import trio
 
 from aether_orchestra._core.timer import Timer
+
+
+class InTool(Protocol):
+    """The context of a call of a program's tool."""
+
+    @property
+    def batch_id(self) -> str: ...
+
+    def aside(self) -> AbstractAsyncContextManager[None]: ...
+
+
+# The call that this code runs in, with its event loop's token. It is emptied when the call ends,
+# for the sake of tasks that outlive it.
+TOOL_CALL = ContextVar[Sequence[tuple[InTool, trio.lowlevel.TrioToken]]]("tool_call", default=())
+
+
+def waiting_for_children() -> AbstractAsyncContextManager[None]:
+    """A program's tool that waits for a batch puts aside its permit, which that batch may need."""
+    here = trio.lowlevel.current_trio_token()
+    return next((call.aside() for call, loop in TOOL_CALL.get() if loop is here), nullcontext())
 
 
 class Step:

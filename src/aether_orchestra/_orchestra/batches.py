@@ -16,6 +16,7 @@ from aether_orchestra._core.errors import JournalError, UsageError
 from aether_orchestra._core.journal import BatchOptions, Closed
 from aether_orchestra._core.outcomes import Job
 from aether_orchestra._core.questions import OnQuestion
+from aether_orchestra._core.step import TOOL_CALL
 from aether_orchestra._delegation.jobs import check_jobs
 from aether_orchestra._git.recalling import recall_changes
 from aether_orchestra._git.store import Store
@@ -32,7 +33,6 @@ from aether_orchestra._orchestra.detaching import Detacher
 from aether_orchestra._orchestra.following import Follower
 from aether_orchestra._orchestra.project import expand_model
 from aether_orchestra._orchestra.reloading import SettingsReloader
-from aether_orchestra._program.tools import CALLING_BATCH
 
 _Made = TypeVar("_Made", bound=BatchRun | None)
 
@@ -61,7 +61,7 @@ class Batches:
 
     def require_outside_tools(self) -> None:
         """A tool holds a permit, which the children that it waited for might never get."""
-        if any(batch_id in self._live for batch_id in CALLING_BATCH.get()):
+        if any(call.batch_id in self._live for call, _ in TOOL_CALL.get()):
             raise UsageError("in a tool, run jobs with `context.spawn(jobs)`, not `orchestra.run`")
 
     # New work.

@@ -1,26 +1,23 @@
 """A program's tools, as the engine calls them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, cast
 
+import trio
 from attrs import frozen
 
 from aether_orchestra._bridge.caller import Portal, in_thread, is_async, run_on_caller_loop
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import UsageError
 from aether_orchestra._core.messages import Json, ToolResult, ToolSpec
+from aether_orchestra._core.step import TOOL_CALL
 from aether_orchestra._program.context import Context
 from aether_orchestra._program.protocols import Tool
 from aether_orchestra._settings.filters import HINTS
 from aether_orchestra._util.text import one_line
 
 GivenTool: TypeAlias = Tool | Callable[..., Any]
-
-# The batch whose tool call this code runs in. It is emptied when the call ends, for the sake of
-# tasks that outlive it.
-CALLING_BATCH = ContextVar[Sequence[str]]("calling_batch", default=())
 
 
 def as_tool(
@@ -52,12 +49,12 @@ class CustomTool:
     tool: Tool
 
     async def __call__(self, arguments: Json, context: ChildContext, /) -> ToolResult:
-        token = CALLING_BATCH.set(batch := [context.batch_id])
+        token = TOOL_CALL.set(call := [(context, trio.lowlevel.current_trio_token())])
         try:
             return await self._call(arguments, context)
         finally:
-            batch.clear()
-            CALLING_BATCH.reset(token)
+            call.clear()
+            TOOL_CALL.reset(token)
 
     async def _call(self, arguments: Json, context: ChildContext) -> ToolResult:
         from aether_orchestra._program.functions import FunctionTool, as_result
