@@ -86,6 +86,25 @@ def test_the_users_credentials_are_hidden_unless_allowed(project, works, outside
     assert works(*reads, allowPaths=["~/.aws"]) == [reads[1], reads[-1]]
 
 
+def test_package_managers_keep_their_settings_but_not_their_tokens(
+    project, works, outside, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(outside))
+    files = {
+        ".npmrc": "//host.test/:_authToken=PRIVATE\r\n_auth = PRIVATE\r\ncache=KEPT\r\n",
+        ".yarnrc.yml": 'npmAuthToken: "PRIVATE"\ncacheFolder: KEPT',
+        ".config/pip/pip.conf": "[global]\nindex-url = https://me:PRIVATE@host.test/KEPT",
+        ".cargo/credentials.toml": "[registries.KEPT]\ntoken = 'PRIVATE'",
+        ".m2/settings.xml": "<server><password>PRIVATE</password><id>KEPT</id></server>",
+        ".bundle/config": 'BUNDLE_GEMS__TEST: "me:PRIVATE"\nBUNDLE_PATH: "KEPT"',
+        ".composer/auth.json": '{"github-oauth": {"host.test": "PRIVATE"}, "KEPT": {}}',
+    }
+    paths = [project.write(outside / name, text) for name, text in files.items()]
+    reads = [f"grep -q {word} {path}" for word in ("KEPT", "PRIVATE") for path in paths]
+    assert works(*reads) == reads[: len(paths)]
+    assert works(*reads, allowPaths=["~/.npmrc"]) == reads[: len(paths) + 1]
+
+
 def test_it_has_no_capabilities_and_cannot_see_the_orchestra(works):
     wanted = ["grep -q 'CapEff:\t0*$' /proc/self/status", f"! test -e /proc/{os.getpid()}"]
     assert works(*wanted) == wanted

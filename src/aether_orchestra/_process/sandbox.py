@@ -1,7 +1,7 @@
 """Bubblewrap's command line for a confined process. It goes beneath the supervisor."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from attrs import frozen
@@ -18,7 +18,8 @@ class Sandbox:
     """No network, and no writing but to `directory` and to `temporary`, which is seen as /tmp.
 
     `hidden` folders look empty but for what is `shown` or `protected` in them, and `masked` files
-    cannot be opened. `protected` paths cannot be changed or moved. All paths are real.
+    cannot be opened. Those that are `replaced` show another file's contents. `protected` paths
+    cannot be changed or moved. All paths are real.
     """
 
     program: str
@@ -28,6 +29,7 @@ class Sandbox:
     shown: frozenset[Path]
     protected: frozenset[Path]
     masked: frozenset[Path]
+    replaced: Mapping[Path, Path]
     writable: bool = True  # whether `directory` is
 
     def command(self, argv: Sequence[str], cwd: Path) -> list[str]:
@@ -35,15 +37,16 @@ class Sandbox:
         line = [self.program, *_BASE.split()]
         for path in sorted(mounts):  # a folder comes before what is in it
             line += [*mounts[path], str(path)]
-        for path in {*self.masked, *_sockets()}:
+        stand_ins = dict.fromkeys((*self.masked, *_sockets()), Path(os.devnull))
+        for path, stand_in in {**self.replaced, **stand_ins}.items():
             if self._sees(path) and os.path.lexists(path):
-                line += ["--ro-bind", os.devnull, str(path)]
+                line += ["--ro-bind", str(stand_in), str(path)]
         for path in (path for path in mounts if mounts[path] == ["--tmpfs"]):
             line += ["--remount-ro", str(path)]
         return [*line, "--setenv", "TMPDIR", str(TMP), "--chdir", str(cwd), "--", *argv]
 
     def may_write(self, path: Path) -> bool:
-        closed = (*self.protected, *self.masked)
+        closed = (*self.protected, *self.masked, *self.replaced)
         inside = self.writable and path.is_relative_to(self.directory)
         return inside and not any(map(path.is_relative_to, closed))
 

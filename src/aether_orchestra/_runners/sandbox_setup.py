@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +14,8 @@ from attrs import evolve
 from aether_orchestra._core.errors import SetupError
 from aether_orchestra._process import describe_exit, run_command
 from aether_orchestra._process.sandbox import Sandbox
+from aether_orchestra._runners.home_secrets import copies_without_secrets, credentials
 from aether_orchestra._settings.state import state_directory
-from aether_orchestra._settings.variables import expand_tilde
 from aether_orchestra._tools.coding.workspace import PROTECTED_NAMES, configuration_paths, real
 from aether_orchestra._tools.flags import relocate
 from aether_orchestra._tools.saved_output import SavedOutput
@@ -26,14 +26,6 @@ from aether_orchestra._util.programs import INSTALL_BWRAP
 from aether_orchestra._util.text import one_line
 
 _START_SECONDS = 30
-# In the home folder. With no network, a command could only pass these on to a model.
-_CREDENTIALS = (
-    *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass"),
-    *(".aws", ".azure", ".config/gcloud", ".kube", ".docker", ".vault-token", ".pypirc"),
-    *(".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli"),
-    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
-    *(".local/share/opencode/auth.json", ".cache/huggingface/token"),
-)
 
 
 @asynccontextmanager
@@ -48,8 +40,8 @@ async def sandboxed(
             git = await _git_places(directory, tools)
             for name in PROTECTED_NAMES:
                 stack.enter_context(_mount_point(directory / name))
-            temporary = await stack.enter_async_context(_temporary(tools))
-            sandbox = evolve(_plan(program, directory, temporary, git, tools), writable=writable)
+            folder = await stack.enter_async_context(_temporary(tools))
+            sandbox = evolve(_plan(program, directory, folder, git, tools), writable=writable)
             await _try(sandbox, tools)
         except OSError as error:
             raise SetupError(f"The sandbox could not be set up: {error}") from None
@@ -57,7 +49,7 @@ async def sandboxed(
 
 
 def _plan(
-    program: str, directory: Path, temporary: Path, git: set[Path], tools: ToolEnvironment
+    program: str, directory: Path, folder: Path, git: set[Path], tools: ToolEnvironment
 ) -> Sandbox:
     root, environ = tools.settings.root, tools.environ_in(directory)
     skills = set(map(real, tools.shared(skill_directories)))
@@ -72,7 +64,8 @@ def _plan(
     sockets = filter(None, ("/run", "/var/run", "/var/tmp", environ.get("XDG_RUNTIME_DIR")))
     ends = ("", "-wal", "-shm")
     journals = [Path(f"{real(tools.journal)}{end}") for end in ends] if tools.journal else []
-    private = _credentials(environ, (directory, *shown))
+    private = credentials(environ, (directory, *shown))
+    (temporary := folder / "tmp").mkdir(mode=0o700)
     return Sandbox(
         program=program,
         directory=directory,
@@ -83,13 +76,8 @@ def _plan(
         shown=frozenset(p for p in shown if not p.is_relative_to(directory)),
         protected=frozenset(p for p in fixed if directory in p.parents and p.exists()),
         masked=frozenset({*journals, *filter(Path.is_file, private)}),
+        replaced=copies_without_secrets(environ, shown, folder),
     )
-
-
-def _credentials(environ: Mapping[str, str], wanted: Collection[Path]) -> list[Path]:
-    """Those of the usual places that exist, less any that the child is meant to see."""
-    places = (real(expand_tilde(Path("~", name), environ)) for name in _CREDENTIALS)
-    return [path for path in places if os.access(path, os.F_OK) and path not in wanted]
 
 
 def _trusted_path(directory: Path, tools: ToolEnvironment) -> str:
