@@ -106,7 +106,9 @@ def test_typescript_cancels_a_task(url, tmp_path):
 def inspect(target, era, *arguments, home, cwd=None):
     command = [npm_program("mcp-inspector"), "--cli", target, "--protocol-era", era]
     command += ["--connect-timeout", "60000", "--format", "json", *arguments]
-    if target != SERVER:
+    if target == SERVER:  # It passes on only a few of its own variables.
+        command += ["-e", "AETHER_ORCHESTRA_TRUST=1"]
+    else:
         command += ["--stored-auth-only", "--header", f"Authorization: Bearer {TOKEN}"]
     env = os.environ | {"HOME": str(home)}  # it keeps files there
     done = subprocess.run(command, capture_output=True, text=True, env=env, cwd=cwd, timeout=120)
