@@ -197,3 +197,48 @@ def test_the_depth_limit_holds_for_our_server_in_its_own_settings(rig):
     rig.play(spawn, report("Alone."))
     assert rig.run("run", "-t", "builder", "Go.")["reason"] == "done"
     assert "cannot spawn others" in rig.seen[1].results[0]
+
+
+@pytest.mark.parametrize("rig", ["claude", "opencode", "gemini"], indirect=True)
+def test_its_users_own_denials_still_hold(rig):
+    denials = {
+        "claude": {"permissions": {"deny": ["Bash(touch:*)"]}},
+        "opencode": {"permission": {"bash": {"touch *": "deny"}}},
+    }
+    rig.host.configure(**denials.get(rig.name, {}))
+    (policies := rig.host.home / ".gemini/policies").mkdir(parents=True)
+    rule = 'toolName = "run_shell_command"\ncommandPrefix = "touch"\ndecision = "deny"'
+    (policies / "own.toml").write_text(f"[[rule]]\n{rule}\npriority = 100\n")
+    rig.play(rig.shell("touch no.txt"), rig.shell("cp a.txt yes.txt"), report("Done."))
+    child = rig.run("run", "-t", "builder", "Go.")
+    assert (child["reason"], child["evidence"]["filesChanged"]) == ("done", ["yes.txt"])
+    assert not (rig.project.root / "no.txt").exists()
+
+
+@pytest.mark.parametrize("rig", ["claude"], indirect=True)
+def test_claude_code_asks_whatever_its_user_allows_and_keeps_what_they_deny(rig):
+    allowed = ["Bash", "Bash(cp:*)", "Read", "Edit", "Write", "Grep", "WebFetch"]
+    permissions = {"allow": allowed, "deny": ["Read(./secret.txt)"], "defaultMode": "acceptEdits"}
+    rig.project.write(".claude/settings.json", json.dumps({"permissions": permissions}))
+    rig.project.write("secret.txt", "SECRET")
+    outside = rig.project.write("../outside/b.txt", "OUTSIDE")
+    coding = {"type": "in-memory", "args": ["--permission-mode", "always-ask"]}
+    mcps = [{"type": "inline", "servers": {"coding": coding}}]
+    rig.project.configure(agent("careful", model="acp:claude"), mcps=mcps)
+    rig.play(
+        *map(rig.read, ("secret.txt", outside)),
+        call("Grep", pattern="OUT", path=str(outside.parent), output_mode="content"),
+        *map(rig.shell, ("cp a.txt b.txt", "ls", "cat a.txt |\nwc")),
+        rig.write("c.txt"),
+        report("Done."),
+    )
+    child = rig.run("run", "-t", "careful", "Go.")
+    assert (child["reason"], child["evidence"]["commands"]) == ("done", [])
+    assert [each.split()[5] for each in child["warnings"]] == [
+        "read",
+        "use",
+        *["run"] * 3,
+        "change",
+    ]
+    assert not {"SECRET", "OUTSIDE"} & set("\n".join(rig.seen[-1].results).split())
+    assert not [*rig.project.root.glob("[bc].txt")]

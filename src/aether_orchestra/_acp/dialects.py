@@ -59,18 +59,33 @@ class Dialect:
             yield DOING["execute"]
 
 
+# A rule with a pattern comes after its user's denials, and one for a whole tool before them.
+_CLAUDE_ASKS = ("Read(//**)", "Edit(//**)", "Bash(**)", "WebFetch(domain:*)", "WebSearch", "mcp__*")
+_CLAUDE_TOOLS: dict[Kind, list[str]] = {
+    "read": ["Read"],
+    "search": ["Glob", "Grep"],
+    "edit": ["Edit", "Write", "NotebookEdit"],
+    "execute": ["Bash"],
+    "fetch": ["WebFetch"],
+    "web_search": ["WebSearch"],
+}
+
+
 def _claude(start: Start) -> Setup:
-    # These would move it out of its directory, or have it wait for a person or a clock.
-    unwanted = ["EnterPlanMode", "EnterWorktree", "ScheduleWakeup", "CronCreate"]
-    options = {
-        # Its `ask` rules come after its denials and before its allowances.
-        "settings": {"permissions": {"ask": ["*"]}, "sandbox": {"autoAllowBashIfSandboxed": False}},
-        "allowedTools": ["Glob", "Grep"],  # Unless they are named, it searches with its shell.
-        # A project's sub-agents can have hooks.
-        "disallowedTools": unwanted + ([] if start.grants.has_shell else ["Agent", "Workflow"]),
+    denied = start.grants.denied
+    asks = [*_CLAUDE_ASKS, *(tool for kind in denied for tool in _CLAUDE_TOOLS.get(kind, ()))]
+    options: Json = {
+        "settings": {"permissions": {"ask": asks}, "sandbox": {"autoAllowBashIfSandboxed": False}},
+        "allowedTools": _CLAUDE_TOOLS["search"],  # Unless they are named, it uses its shell.
+        # These would move it out of its directory, or have it wait for a person or a clock.
+        "disallowedTools": ["EnterPlanMode", "EnterWorktree", "ScheduleWakeup", "CronCreate"],
     }
-    budget = {} if start.usd is None else {"maxBudgetUsd": start.usd}
-    return Setup(meta={"claudeCode": {"options": options | budget}})
+    if "other" in denied:
+        known = (tool for tools in _CLAUDE_TOOLS.values() for tool in tools)
+        options["tools"] = [*known, "TaskOutput", "TaskStop"]
+    if start.usd is not None:
+        options["maxBudgetUsd"] = start.usd
+    return Setup(meta={"claudeCode": {"options": options}})
 
 
 def _codex(start: Start) -> Setup:
