@@ -1,5 +1,6 @@
 """Streams that last long enough to be read at intervals."""
 
+import random
 import ssl
 from base64 import b64encode
 from contextlib import aclosing, suppress
@@ -76,10 +77,10 @@ class Reader:
         self.body += chunk
         self.times.append(trio.current_time())
 
-    async def run(self):
+    async def run(self, body=b"{}"):
         connection = await self.pool.borrow(self.route)
         try:
-            await connection.post(self.route, bytearray(b"{}"))
+            await connection.post(self.route, bytearray(body))
             await connection.read(self.take)
         finally:
             await self.pool.give_back(self.route, connection)
@@ -193,6 +194,24 @@ async def test_a_cancel_is_immediate_and_the_other_stream_goes_on(clock, pool, n
             await trio.sleep(0.1)
     assert len(readers[1 - which].body) == 60
     assert max(b - a for a, b in pairwise(readers[1 - which].times)) < 0.11
+
+
+@pytest.mark.parametrize("size", [4097, 100_000, 3_000_000])
+async def test_a_large_request_and_its_echo_cross_tls_whole(pool, nursery, tls, size):
+    body = random.Random(size).randbytes(size)
+
+    async def echo(plain):
+        stream, got = trio.SSLStream(plain, tls, server_side=True), b""
+        while len(got.partition(b"\r\n\r\n")[2]) < size:
+            got += await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % size + got[-size:])
+        await trio.sleep_forever()
+
+    provider = Provider(tls, 0)
+    provider._serve = echo
+    reader = Reader(pool, await provider.start(nursery))
+    await reader.run(body)
+    assert reader.body == body
 
 
 async def test_handshakes_take_turns_and_a_silent_server_holds_up_no_other(
