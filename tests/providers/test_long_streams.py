@@ -141,8 +141,17 @@ async def test_once_the_end_is_near_the_rest_is_read_as_it_comes(clock, pool, nu
     provider = await Provider(tls, 100).start(nursery)
     reader = Reader(pool, provider)
     take = reader.take
-    reader.take = lambda chunk: take(chunk) or len(reader.body) > 80
+    reader.take = lambda chunk: take(chunk) or ("near" if len(reader.body) > 80 else None)
     assert await reader.run() == provider.ended[0]
+
+
+async def test_thinking_is_read_less_often_and_delays_no_answer(clock, pool, nursery, tls):
+    provider = await Provider(tls, 60).start(nursery)
+    reader = Reader(pool, provider)
+    take = reader.take
+    reader.take = lambda chunk: take(chunk) or ("far" if len(reader.body) <= 50 else None)
+    assert await reader.run() - provider.ended[0] <= 0.061
+    assert len(reader.times) < 22
 
 
 async def test_a_stream_that_stalls_is_noticed(clock, pool, nursery, tls):

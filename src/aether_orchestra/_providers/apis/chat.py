@@ -43,6 +43,7 @@ from aether_orchestra._providers.apis.wire import (
 from aether_orchestra._settings.definitions import ModelSettings
 
 _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_NEEDS_THOUGHTS = frozenset({"reasoning_content"})
 _KEYED_CACHES = ("api.openai.com", ".openai.azure.com")
 _NO_REASONING_FIELD = re.compile(r"(?:messages|property|field).*\breasoning\b(?! effort)")
 # Gemini's stand-in for the signature on a call that another model made.
@@ -220,7 +221,7 @@ class ChatTurn(StreamedTurn):
         if self.on_begin and delta:
             self._begin()
         if (thought := delta.get("reasoning_content")) is not None:
-            self.needs = frozenset({"reasoning_content"})
+            self.needs = _NEEDS_THOUGHTS
             self._reasoning.append(self._keep(thought))
         elif isinstance(thought := delta.get("reasoning"), str):
             self._plain_reasoning.append(self._keep(thought))
@@ -239,6 +240,7 @@ class ChatTurn(StreamedTurn):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         if text := self._keep(content):
             self._text.append(text)
+        self.thinking = bool(thought) and not (self._text or self._calls)
         return text
 
     def _add_fragment(self, fragment: Json) -> None:
@@ -246,7 +248,7 @@ class ChatTurn(StreamedTurn):
         index = fragment.get("index")
         call_id, name = str(fragment.get("id") or ""), self._keep(function.get("name"))
         given = function.get("arguments")
-        arguments = self._keep(json.dumps(given) if isinstance(given, dict | list) else given)
+        arguments = self._keep(json.dumps(given) if isinstance(given, (dict, list)) else given)
         if index is not None:
             call = self._slots.get(index)
         else:

@@ -204,7 +204,7 @@ class MessagesTurn(StreamedTurn):
             case "content_block_delta":
                 delta = event["delta"]
                 if name := _DELTA_FIELDS.get(delta["type"]):
-                    piece = self._keep(delta[name])
+                    piece, self.thinking = self._keep(delta[name]), name == "thinking"
                     self._by_index[event["index"]].pieces[name].append(piece)
                     return piece if name == "text" else ""
             case "content_block_start":

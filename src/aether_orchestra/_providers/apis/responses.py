@@ -38,6 +38,8 @@ from aether_orchestra._providers.apis.wire import (
 )
 from aether_orchestra._settings.definitions import ModelSettings
 
+_THOUGHTS = "response.reasoning_summary_text.delta", "response.reasoning_text.delta"
+
 
 def _body(request: Request, endpoint: Endpoint, settings: ModelSettings, dialect: Dialect) -> Json:
     effort = reasoning.level(endpoint.effort, dialect.omit)
@@ -167,6 +169,7 @@ class ResponsesTurn(StreamedTurn):
 
     def feed(self, event: Json) -> str:
         index = event.get("output_index")
+        self.thinking = event.get("type") in _THOUGHTS
         match event.get("type"):
             case "response.output_text.delta":
                 return self._extend("message", event)

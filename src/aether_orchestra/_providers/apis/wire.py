@@ -124,6 +124,7 @@ class StreamedTurn(ABC):
         self.model = model
         self.finished = False  # The turn is whole, though its usage may be still to come.
         self.closed = False  # Nothing more is to come.
+        self.thinking = False  # Its latest delta was a thought.
         self.needs: frozenset[str] = frozenset()  # What the turn showed of `Dialect.needs`.
         self.on_begin: Callable[[], None] | None = None  # For when the model has read the request.
         self._stop: str | None = None

@@ -7,7 +7,7 @@ and streams, with llhttp as its parser. It raises httpx2's errors, as `proxied` 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import httpx2
 import trio
@@ -18,14 +18,16 @@ from aether_orchestra._providers.http.response import MAX_HEAD_BYTES, ResponsePa
 from aether_orchestra._providers.http.transport import Tls, Transport, open_transport
 from aether_orchestra._providers.http.tunnel import open_tunnel
 
-# Takes a piece of a body. It returns true once the end is near, and worth waking for.
-Take: TypeAlias = Callable[[bytes], bool | None]
+# Takes a piece of a body. It may say that the end is near, and worth waking for, or far.
+End: TypeAlias = Literal["near", "far"] | None
+Take: TypeAlias = Callable[[bytes], End]
 
 KEEP_ALIVE_SECONDS = 60
 _BUFFERED_BYTES = 128 * 2**10  # What can be sent to a server that does not read.
 _EAGER_SECONDS = 0.1  # A body that is over this soon is never polled.
 # The interval between polls. On average, the end of a turn is seen half of it late.
 _SHARE_OF_TURN = 0.056
+_FAR_SECONDS = 0.12  # Added while a whole answer is still to come, which takes at least this.
 _GATHERED_BYTES = 32 * 2**10  # More might fill the socket's buffer, and hold up the server.
 _QUIET_SECONDS = 0.5  # After this, waiting for a stream is cheaper than polling it.
 
@@ -85,6 +87,7 @@ class DirectConnection:
         self._tunnel = tunnel
         self._transport: Transport | None = None
         self._idle_seconds = self._expires = self._posted = self._heard = 0.0
+        self._end: End = None
         self._cut_short = False  # The request was not sent whole, so no other can follow it.
 
     async def post(self, route: Route, body: bytearray) -> None:
@@ -190,18 +193,22 @@ class DirectConnection:
     def _poll(self, take: Take, now: float) -> float | None:
         if self._transport is None:
             return None
-        waited, longest = now - self._heard, (now - self._posted) * _SHARE_OF_TURN
+        waited = now - self._heard
         if (data := self._transport.receive_nowait()) is None:
-            return longest if waited < _QUIET_SECONDS else None
+            return self._interval(now) if waited < _QUIET_SECONDS else None
         self._heard = now
         self._response.feed(data)
         if not ((chunk := self._response.take_body()) and self._pass_on(chunk, take)):
             return None
-        return min(longest, waited * _GATHERED_BYTES / len(data))
+        return min(self._interval(now), waited * _GATHERED_BYTES / len(data))
+
+    def _interval(self, now: float) -> float:
+        return (now - self._posted) * _SHARE_OF_TURN + _FAR_SECONDS * (self._end == "far")
 
     def _pass_on(self, chunk: bytes, take: Take) -> bool:
         """Returns whether the rest can wait."""
-        ending = take(chunk) or self._response.whole or self._response.fault
+        self._end = take(chunk)
+        ending = self._end == "near" or self._response.whole or self._response.fault
         return not ending and len(chunk) < 1.5 * _GATHERED_BYTES
 
     async def _inflate(self, coding: str, take: Take) -> None:

@@ -11,7 +11,7 @@ from aether_orchestra._providers.apis.encoding import decode
 from aether_orchestra._providers.apis.faults import stream_error
 from aether_orchestra._providers.apis.sse import EventReader
 from aether_orchestra._providers.apis.wire import StreamedTurn
-from aether_orchestra._providers.http.connection import Connection
+from aether_orchestra._providers.http.connection import Connection, End
 
 _USAGE_SECONDS = 5  # For the usage that follows a finished turn.
 _DRAIN_SECONDS = 1  # For the end of a closed stream, without which the connection is lost.
@@ -40,10 +40,10 @@ async def read_turn(response: Connection, turn: StreamedTurn, emit: Emit) -> Non
     reader = EventReader()
     scope = trio.CancelScope()
 
-    def take(chunk: bytes) -> bool:
+    def take(chunk: bytes) -> End:
         if not turn.closed and _feed(reader, chunk, turn, emit) and (turn.closed or turn.finished):
             scope.relative_deadline = _DRAIN_SECONDS if turn.closed else _USAGE_SECONDS
-        return turn.closed or turn.finished
+        return "near" if turn.closed or turn.finished else "far" if turn.thinking else None
 
     with scope:
         await response.read(take)
