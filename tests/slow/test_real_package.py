@@ -32,14 +32,14 @@ def run(*command, cwd):
 def published(folder):
     """iniconfig as its developer has it: in git, and installed editable in its `.venv`."""
     uv = find_uv_bin(), "--no-python-downloads", "-q"
-    root = folder / "iniconfig-2.1.0"
+    root = folder / "iniconfig-2.3.0"
     run(*uv, "venv", "--seed", "--python", sys.executable, root / ".venv", cwd=folder)
-    run(*uv, "pip", "install", "pytest", "hatchling", "hatch-vcs", "editables", cwd=root)
-    source = "--no-deps", "--no-binary", ":all:", "--no-build-isolation", "iniconfig==2.1.0"
+    run(*uv, "pip", "install", "pytest", "setuptools", "setuptools-scm", cwd=root)
+    source = "--no-deps", "--no-binary", ":all:", "--no-build-isolation", "iniconfig==2.3.0"
     run(root / ".venv/bin/pip", "download", "-q", *source, cwd=folder)
-    run("tar", "xf", "iniconfig-2.1.0.tar.gz", cwd=folder)
+    run("tar", "xof", "iniconfig-2.3.0.tar.gz", cwd=folder)
     commit_all(root)
-    git(root, "tag", "v2.1.0")
+    git(root, "tag", "v2.3.0")
     run(*uv, "pip", "install", "-e", ".", cwd=root)
     return root
 

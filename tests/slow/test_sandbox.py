@@ -253,7 +253,7 @@ def test_an_isolated_child_is_confined_to_its_worktree(project, model, tmp_path,
     outcome = project.run()
     assert (outcome.reason, outcome.changes.files) == ("done", ("file",)), outcome
     assert (project.root / "file").read_text() == "old\n"
-    assert "Your commands run in a sandbox" in model.requests[0].system
+    assert "Your commands run in a sandbox" in model.requests[0].prompt
 
 
 @pytest.mark.parametrize(("setup", "said"), [(None, '"done"'), ("true", "Nothing was started")])
