@@ -125,3 +125,15 @@ def test_a_projects_agent_file_does_not_start_the_users_setup(clone, user, asks)
     user(orchestra={"defaultModel": "llamacpp:scripted", "agents": {"a": {"setup": "npm ci"}}})
     [power] = clone.asks()
     assert "npm ci" in power
+
+
+def test_only_the_user_lifts_the_sandbox_of_their_settings_unasked(clone, user, asks, monkeypatch):
+    clone.write("../bin/bwrap", "").chmod(0o755)
+    monkeypatch.setenv("PATH", str(clone.root.parent / "bin"), prepend=":")
+    assert asks({CONFIG: READ_ONLY}, {CODEXS: CODEX}) == ""
+    lifted = {"agents": {"a": {"sandbox": False}}}
+    clone.orchestra_json(**lifted)
+    [power] = clone.asks()
+    assert "sandbox" in power
+    user(orchestra=lifted | {"defaultModel": "llamacpp:scripted"})
+    assert clone.asks() == []

@@ -110,7 +110,9 @@ class Overlay:
             yield Power.of(source, text, agent.name, gain)
         is_projects = self.ownership.is_projects(agent.source)
         for bounds in self.imports.bounds(agent.name, is_projects=is_projects):
-            for gain in beyond(bounds, agent):
+            # What orchestra.json alone lifts has been judged above.
+            as_written = set(beyond(bounds, own or agent))
+            for gain in filter(as_written.__contains__, beyond(bounds, agent)):
                 text = f"go beyond your {bounds.source}: give {shown(agent.name)} {gain}"
                 yield Power.of(agent.source if is_projects else "", text, agent.name, gain)
         yield from self._of_setup(agent)
