@@ -145,3 +145,9 @@ def test_any_other_host_is_refused_until_the_user_approves(clone):
         assert "aether-orchestra trust" in result["content"][0]["text"]
         approve(clone)
         assert not client.call_tool("spawn_subagent", SPAWN).get("isError")
+
+
+def test_a_dry_run_shows_the_tasks_and_says_that_they_need_approval(clone):
+    ended = clone.cli("run", "--dry-run", "-t", "worker", "Go.")
+    assert (ended.returncode, "Go." in ended.stdout) == (1, True)
+    assert "aether-orchestra trust" in ended.stderr

@@ -16,6 +16,8 @@ from aether_orchestra._core.outcomes import Job
 from aether_orchestra._runners.agents import UnknownAgent, resolve_agent
 from aether_orchestra._settings.checks import unknown_check
 from aether_orchestra._settings.definitions import Settings
+from aether_orchestra._settings.powers import require_trust
+from aether_orchestra._settings.trust import TrustError
 from aether_orchestra._util.text import one_line
 
 
@@ -27,6 +29,12 @@ async def show_dry_run(request: RunRequest, root: str, model: str | None, as_jso
         admitted(jobs, environment, request.options)
         for warning in environment.warnings(jobs, request.options.limits):
             say(f"warning: {warning}", err=True)
+    is_trusted = True
+    try:
+        require_trust(settings)
+    except TrustError as error:
+        say(str(error), err=True)
+        is_trusted = False
     names = {job.name for job in jobs if job.name}
     tasks = [
         _task(index, job, matches.get(index), names, settings) for index, job in enumerate(jobs)
@@ -40,7 +48,7 @@ async def show_dry_run(request: RunRequest, root: str, model: str | None, as_jso
         for task in tasks:
             say("\n  ".join(_lines(task)) + "\n")
         say(_total(tasks, cap))
-    return int(any(task["error"] for task in tasks))
+    return int(not is_trusted or any(task["error"] for task in tasks))
 
 
 def _task(
