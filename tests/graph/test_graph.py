@@ -214,6 +214,21 @@ def test_a_review_sees_the_diffs_of_worktrees(repo, model):
     assert "+new line 2" in told
 
 
+@pytest.mark.parametrize("others", ["", "echo open > 'a b.txt'"])
+def test_a_review_sees_no_diff_of_a_file_that_its_rules_close(repo, model, others):
+    def script(seen):
+        if first_line(seen) == "review" or seen.turn:
+            return report("Fine.")
+        return call("coding__bash", command=f"echo CLOSED >> lines.txt; {others}")
+
+    model.script = script
+    repo.orchestra_json(**{"import": ["claude"], "defaultModel": "llamacpp:scripted"})
+    repo.write(".claude/agents/r.md", "---\ndisallowedTools: Read(./lines.txt)\n---\nReview.")
+    run(repo, task("try", isolation="worktree"), Job("r", "do review", after=["try"]))
+    told = prompts(model)["review"]
+    assert ("CLOSED" in told, "left out" in told, "+open" in told) == (False, True, bool(others))
+
+
 async def test_the_core_alone_runs_a_graph():
     async def runner(job, context):
         if job.name == "plan":

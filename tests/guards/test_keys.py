@@ -100,3 +100,16 @@ def test_a_server_gets_the_key_that_it_names_but_cannot_pass_it_on(project, mode
     attach(project, model, raw_server(env={"MINE": "$LAB_KEY"}))
     run(project, ("where", {"names": ["MINE", "LAB_KEY"]}))
     assert json.loads(model.requests[-1].results[0])[1:] == ["[hidden key]", None]
+
+
+async def test_a_later_orchestra_hides_the_secrets_of_env_files_in_a_diff(repo):
+    repo.write(".gitignore", ".env.local\n")
+    repo.write(".worktreeinclude", ".env.local\n")
+    repo.write(".env.local", "DB_PASSWORD=own-Zq7Zq7-password\n")
+    async with open_orchestra(repo.root, journal=True) as orchestra:
+        batch = await orchestra.start([Job("worker", "cp .env.local copy", isolation="worktree")])
+        await batch.wait()
+    async with open_orchestra(repo.root, journal=True) as orchestra:
+        waiting = await orchestra.start_call("wait_subagents", {"batchId": batch.id, "diff": True})
+        [item] = (await waiting.result())["results"]
+    assert "+DB_PASSWORD=[hidden key]" in item["diff"]

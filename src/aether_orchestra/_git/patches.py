@@ -1,6 +1,7 @@
 """Saved changes as patches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from aether_orchestra._git.combining import in_order
 from aether_orchestra._git.records import Saved
@@ -13,11 +14,15 @@ WHOLE = ("-p", "--binary")
 STAT = ("--stat=100", "--summary")
 
 
-async def child_patch(store: Store, child_id: str) -> str:
-    """For reading. It is empty if the child has no changes."""
+async def child_patch(store: Store, child_id: str, may_read: Callable[[Path], bool]) -> str:
+    """For a reader who may see only some files. It is empty if the child has no changes."""
     if (saved := store.load(child_id)) is None:
         return ""
-    return (await patches(store, [saved])).get(child_id, b"").decode(errors="replace")
+    top = saved.top
+    closed = [path for path in saved.paths if not may_read(top / path)]
+    form = (*READABLE, "--", *(f":(exclude,literal){path}" for path in closed))
+    patch = (await patches(store, [saved], form)).get(child_id, b"").decode(errors="replace")
+    return patch + "[Files that your rules close to you are left out.]\n" * bool(closed)
 
 
 async def patch_of(store: Store, selection: Selection, form: Sequence[str]) -> bytes:

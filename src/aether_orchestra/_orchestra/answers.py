@@ -71,6 +71,8 @@ class Answers:
 
     async def _add_diffs(self, items: Iterable[tuple[Json, str]], room: int = sys.maxsize) -> int:
         """To items, by their whole ids, until `room` is used up. Returns how many it reached."""
+        # Another process may have run the batch, so that this one has met no `.env` file yet.
+        await self._runtime.reloader.environment().find_secrets()
         count = 0
         for item, child_id in items:
             if room <= 0:

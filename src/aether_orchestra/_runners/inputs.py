@@ -19,6 +19,7 @@ from aether_orchestra._runners.protocol import ChildRunner, Work
 from aether_orchestra._runners.services import Services
 from aether_orchestra._settings.coding_agents import is_coding_agent
 from aether_orchestra._settings.definitions import AgentDefinition
+from aether_orchestra._tools.access import child_rules
 from aether_orchestra._tools.saved_output import BatchOutput
 
 _SHARE_OF_WINDOW = 0.4
@@ -47,12 +48,13 @@ async def with_diffs(context: ChildContext, services: Services) -> ChildContext:
     inputs = context.inputs
     if not any(each.has_changes for each in inputs.results):
         return context
+    may_read = child_rules(context, services.tools).may_read
 
     async def diffed(each: Input) -> Input:
         if not each.has_changes:
             return each
         try:
-            diff = await child_patch(services.worktrees.store, each.child_id)
+            diff = await child_patch(services.worktrees.store, each.child_id, may_read)
         except (WorktreeError, OSError) as error:
             diff = f"[they cannot be read: {error}]"
         # On Temporal, a nested child's changes are with its worker, which looks again.
