@@ -110,30 +110,30 @@ async def _check_language(
         findings.unchecked.insert(0, f"{len(paths)} of {language.name}, from {first} on: {why}")
 
 
-async def _check(paths: Sequence[Path], turn: ServerLease) -> _Findings:
-    connection, findings = turn.connection, _Findings()
+async def _check(paths: Sequence[Path], lease: ServerLease) -> _Findings:
+    connection, findings = lease.connection, _Findings()
     commands = (connection.capabilities.get("executeCommandProvider") or {}).get("commands", ())
     fetch = _from_tsserver if _TSSERVER in commands else _pull_or_await
-    if fetch is _pull_or_await and not turn.offers("diagnostic"):
+    if fetch is _pull_or_await and not lease.offers("diagnostic"):
         # Closing a file publishes an empty list. Any reply shows that those have all arrived.
-        turn.close_all()
+        lease.close_all()
         with suppress(RefusedError):
-            await turn.ask("$/ping", {})
+            await lease.ask("$/ping", {})
     documents = []
     for path in paths:
         try:
-            documents.append(turn.open(path))
+            documents.append(lease.open(path))
         except ToolError as error:
             findings.unchecked.append(str(error))
-    answers = [await fetch(turn, document) for document in documents]
+    answers = [await fetch(lease, document) for document in documents]
     if None in answers:
-        await _until_quiet(turn)
+        await _until_quiet(lease)
     for document, answer in zip(documents, answers, strict=True):
         items = connection.published[document.path]["diagnostics"] if answer is None else answer
         findings.checked += 1
         findings.diagnostics += [
             {
-                "filePath": turn.workspace.show(document.path),
+                "filePath": lease.workspace.show(document.path),
                 **document.place(item["range"]["start"]),
                 "severity": severity,
                 "code": item.get("code"),
@@ -142,46 +142,48 @@ async def _check(paths: Sequence[Path], turn: ServerLease) -> _Findings:
             for item in items
             if (severity := _SEVERITIES.get(item.get("severity") or 1))
         ]
-    findings.notes = [*turn.remarks(), *filter(None, [turn.language.caveat])]
+    findings.notes = [*lease.remarks(), *filter(None, [lease.language.caveat])]
     return findings
 
 
-async def _pull_or_await(turn: ServerLease, document: Document) -> list[Json] | None:
+async def _pull_or_await(lease: ServerLease, document: Document) -> list[Json] | None:
     """A file's diagnostics, or None once the server has published them for this very text."""
-    await turn.connection.until(lambda: turn.offers("diagnostic") or _is_published(turn, document))
-    if turn.offers("diagnostic"):
-        return list((await turn.ask("diagnostic", document.id))["items"])
+    await lease.connection.until(
+        lambda: lease.offers("diagnostic") or _is_published(lease, document)
+    )
+    if lease.offers("diagnostic"):
+        return list((await lease.ask("diagnostic", document.id))["items"])
     return None
 
 
-def _is_published(turn: ServerLease, document: Document) -> bool:
-    wanted = turn.versions[document.path] if turn.connection.gives_versions else None
-    latest = turn.connection.published.get(document.path)
+def _is_published(lease: ServerLease, document: Document) -> bool:
+    wanted = lease.versions[document.path] if lease.connection.gives_versions else None
+    latest = lease.connection.published.get(document.path)
     return latest is not None and latest.get("version") == wanted
 
 
-async def _until_quiet(turn: ServerLease) -> None:
+async def _until_quiet(lease: ServerLease) -> None:
     """A server may publish a quick pass first, and nothing marks the last."""
-    connection, seen = turn.connection, -1
+    connection, seen = lease.connection, -1
     while seen != connection.publications:
         await connection.until(
             lambda: (
                 not connection.working
-                and all(_is_published(turn, each) for each in turn.documents.values())
+                and all(_is_published(lease, each) for each in lease.documents.values())
             )
         )
         seen = connection.publications
         await trio.sleep(QUIET_SECONDS)
-    await turn.connection.until(lambda: not connection.working and not connection.ended)
+    await lease.connection.until(lambda: not connection.working and not connection.ended)
 
 
-async def _from_tsserver(turn: ServerLease, document: Document) -> list[Json] | None:
+async def _from_tsserver(lease: ServerLease, document: Document) -> list[Json] | None:
     """This server publishes in unmarked stages, but passes direct questions on to tsserver."""
     found = []
     for command in ("syntacticDiagnosticsSync", "semanticDiagnosticsSync"):
         arguments = [command, {"file": document.path.as_uri()}]
         params = {"command": _TSSERVER, "arguments": arguments}
-        found += (await turn.ask("workspace/executeCommand", params))["body"]
+        found += (await lease.ask("workspace/executeCommand", params))["body"]
     return [
         {
             "range": {

@@ -42,7 +42,7 @@ class RefusedError(ToolError):
 
 
 class LspConnection:
-    """Waits here have no bound of their own: they run within a turn, which has one."""
+    """Waits here have no bound of their own: they run within a lease, which has one."""
 
     def __init__(self, argv: Sequence[str]) -> None:
         self.name = Path(argv[0]).name

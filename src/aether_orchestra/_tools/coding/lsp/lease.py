@@ -1,6 +1,6 @@
 """One call's sole use of a server.
 
-Files are open only for the turn, so a server never keeps an old copy of one.
+Files are open only for the lease, so a server never keeps an old copy of one.
 """
 
 from collections.abc import Iterable, Iterator

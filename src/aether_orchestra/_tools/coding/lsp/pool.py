@@ -109,15 +109,15 @@ async def _take_turn(
             raise ToolError(f"{why}\nIt keeps failing, so it is left stopped for a minute.")
     server, changed, whole = await _refresh(slot, workspace, language)
     connection = server.connection
-    turn = ServerLease(workspace, language, connection, server.versions)
+    lease = ServerLease(workspace, language, connection, server.versions)
     if not whole:
-        turn.notes.append("Not every file could be listed, so changes to some may be unseen.")
+        lease.notes.append("Not every file could be listed, so changes to some may be unseen.")
     try:
         with trio.move_on_after(TURN_SECONDS):
             await connection.until(lambda: server.ready)
             # Some servers ignore the notice of a change, and watch the disk with a delay.
-            turn.open_readable(changed)
-            return await work(turn)
+            lease.open_readable(changed)
+            return await work(lease)
     except EndedError as error:
         why = str(error) if server.ready else f"{error}\nTo install it: {language.install}"
         slot.failures.append((trio.current_time(), why))
@@ -125,10 +125,10 @@ async def _take_turn(
     except MALFORMED as error:
         raise ToolError(f"{connection.name} gave a malformed answer: {error!r}") from None
     finally:
-        server.opened.update(turn.documents)
-        turn.close_all()
+        server.opened.update(lease.documents)
+        lease.close_all()
     late = f"The language server {connection.name} did not answer within {TURN_SECONDS:g} s."
-    if server.ready and turn.loading:
+    if server.ready and lease.loading:
         raise ToolError(f"{late} It is still loading the project; try again.")
     connection.stop("did not answer")
     raise ToolError(f"{late} The next call restarts it.")
@@ -137,7 +137,7 @@ async def _take_turn(
 async def _refresh(
     slot: _Slot, workspace: Workspace, language: Language
 ) -> tuple[_LanguageServer, list[Path], bool]:
-    """A live server, the sources that changed since its last turn, and whether all were seen."""
+    """A live server, the sources that changed since its last lease, and whether all were seen."""
     globs = [*tree.globs_of(language.suffixes), *language.project_files]
     paths, whole = await tree.sources(workspace, globs)
     server = slot.server

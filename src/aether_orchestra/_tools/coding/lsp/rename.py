@@ -58,27 +58,27 @@ async def rename(
         raise ToolError(f'The symbol is already called "{old}". Nothing was changed.')
     occurrences(Document.read(path, given), given, symbol, line)  # refuse before any start
 
-    async def plan(turn: ServerLease) -> tuple[list[_Change], list[str]]:
-        turn.require("rename")
-        document = turn.open(path)
-        await turn.open_users(old)
+    async def plan(lease: ServerLease) -> tuple[list[_Change], list[str]]:
+        lease.require("rename")
+        document = lease.open(path)
+        await lease.open_users(old)
         offsets = occurrences(document, given, symbol, line)
-        offset = await first_in_code(turn, document, offsets)
-        params = {**await _at_definition(turn, document, offset, old), "newName": new}
-        edits = _edits_by_file(workspace, await _ask_for_rename(turn, params))
+        offset = await first_in_code(lease, document, offsets)
+        params = {**await _at_definition(lease, document, offset, old), "newName": new}
+        edits = _edits_by_file(workspace, await _ask_for_rename(lease, params))
         # Only in an open file do we know which text the server's positions refer to.
-        while unopened := edits.keys() - turn.documents.keys():
+        while unopened := edits.keys() - lease.documents.keys():
             for other in unopened:
-                turn.open(other)
-            edits = _edits_by_file(workspace, await turn.ask("rename", params))
+                lease.open(other)
+            edits = _edits_by_file(workspace, await lease.ask("rename", params))
         if not edits:
             at = f"line {document.line_of(offset)} of {given}"
             raise ToolError(f'The language server cannot rename "{old}" on {at}.')
         if line is None:
-            await _refuse_namesakes(turn, document, offsets, edits.get(path, []), offset)
-        await _refuse_partial(turn, edits, old)
-        changes = [_change(turn, other, edits[other]) for other in sorted(edits)]
-        return changes, turn.remarks()
+            await _refuse_namesakes(lease, document, offsets, edits.get(path, []), offset)
+        await _refuse_partial(lease, edits, old)
+        changes = [_change(lease, other, edits[other]) for other in sorted(edits)]
+        return changes, lease.remarks()
 
     changes, notes = await with_server(workspace, language, plan)
     places = [f"{change.shown}: {', '.join(map(str, change.lines))}" for change in changes]
@@ -104,24 +104,24 @@ async def rename(
     }
 
 
-async def _at_definition(turn: ServerLease, document: Document, offset: int, name: str) -> Json:
+async def _at_definition(lease: ServerLease, document: Document, offset: int, name: str) -> Json:
     """Where to rename. At a use, some servers would only give the import an alias."""
-    spots = await definitions(turn, document, offset)
-    if len(spots) == 1 and (home := readable(turn, spots[0])):
-        start = home.offset(spots[0].position)
+    locations = await definitions(lease, document, offset)
+    if len(locations) == 1 and (home := readable(lease, locations[0])):
+        start = home.offset(locations[0].position)
         if re.compile(rf"{re.escape(name)}(?![\w$])").match(home.text, start):
-            return turn.open(home.path).at(start)
+            return lease.open(home.path).at(start)
     return document.at(offset)
 
 
-async def _ask_for_rename(turn: ServerLease, params: Json) -> Any:
+async def _ask_for_rename(lease: ServerLease, params: Json) -> Any:
     """Some servers say only in the first step that a name is not the project's to change."""
-    spawn_choices = turn.connection.capabilities["renameProvider"]
+    spawn_choices = lease.connection.capabilities["renameProvider"]
     if isinstance(spawn_choices, dict) and spawn_choices.get("prepareProvider"):
         place = {key: params[key] for key in ("textDocument", "position")}
-        if not await turn.ask("prepareRename", place):
+        if not await lease.ask("prepareRename", place):
             return None
-    return await turn.ask("rename", params)
+    return await lease.ask("rename", params)
 
 
 def _edits_by_file(workspace: Workspace, answer: Any) -> dict[Path, list[Json]]:
@@ -151,14 +151,14 @@ def _edits_by_file(workspace: Workspace, answer: Any) -> dict[Path, list[Json]]:
 
 
 async def _refuse_namesakes(
-    turn: ServerLease,
+    lease: ServerLease,
     document: Document,
     offsets: Sequence[int],
     edits: Sequence[Json],
     chosen: int,
 ) -> None:
     for offset in _untouched(document, offsets, edits)[:MAX_PROBES]:
-        if offset != chosen and await definitions(turn, document, offset):
+        if offset != chosen and await definitions(lease, document, offset):
             lines = f"{document.line_of(chosen)} and {document.line_of(offset)}"
             raise ToolError(
                 f"Different things have that name, as on lines {lines}. Say which with `line`. "
@@ -166,21 +166,21 @@ async def _refuse_namesakes(
             )
 
 
-async def _refuse_partial(turn: ServerLease, edits: dict[Path, list[Json]], old: str) -> None:
+async def _refuse_partial(lease: ServerLease, edits: dict[Path, list[Json]], old: str) -> None:
     """Catch a use that the server resolves to the renamed definition, yet leaves as it is."""
     if any(mentions(edit["newText"], old) for listed in edits.values() for edit in listed):
         return  # the old name lives on, as in `export { new as old }`
     left = [
         (document, offset)
-        for path, document in turn.documents.items()
+        for path, document in lease.documents.items()
         for offset in _untouched(document, mentions(document.text, old), edits.get(path, []))
     ]
     for document, offset in left[:MAX_PROBES]:
-        spots = await definitions(turn, document, offset)
-        if len(spots) == 1 and (path := path_of(spots[0].uri)) in edits:
-            home = turn.documents[path]
-            if not _untouched(home, [home.offset(spots[0].position)], edits[path]):
-                at = f"line {document.line_of(offset)} of {turn.workspace.show(document.path)}"
+        locations = await definitions(lease, document, offset)
+        if len(locations) == 1 and (path := path_of(locations[0].uri)) in edits:
+            home = lease.documents[path]
+            if not _untouched(home, [home.offset(locations[0].position)], edits[path]):
+                at = f"line {document.line_of(offset)} of {lease.workspace.show(document.path)}"
                 raise ToolError(
                     f"The language server would leave the old name on {at}. Nothing was "
                     "renamed; use edit_file."
@@ -192,10 +192,10 @@ def _untouched(document: Document, offsets: Sequence[int], edits: Sequence[Json]
     return [at for at in offsets if not any(start <= at <= end for start, end in spans)]
 
 
-def _change(turn: ServerLease, path: Path, edits: Sequence[Json]) -> _Change:
-    document = turn.documents[path]
+def _change(lease: ServerLease, path: Path, edits: Sequence[Json]) -> _Change:
+    document = lease.documents[path]
     lines = [document.place(edit["range"]["start"])["line"] for edit in edits]
-    return _Change(turn.workspace.show(path), document, document.edited(edits), sorted(lines))
+    return _Change(lease.workspace.show(path), document, document.edited(edits), sorted(lines))
 
 
 def _apply(changes: Sequence[_Change]) -> None:

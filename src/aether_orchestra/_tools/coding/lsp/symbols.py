@@ -35,7 +35,7 @@ class Query:
 
 
 @frozen(order=True)
-class Spot:
+class Location:
     """A place that a server named. `name` is the function's, for a call."""
 
     uri: str
@@ -44,7 +44,7 @@ class Spot:
     name: str = ""
 
     @classmethod
-    def at(cls, uri: str, span: Json, name: str = "") -> "Spot":
+    def at(cls, uri: str, span: Json, name: str = "") -> "Location":
         return cls(uri, int(span["start"]["line"]), int(span["start"]["character"]), name)
 
     @property
@@ -74,19 +74,19 @@ def occurrences(document: Document, given: str, symbol: str, line: int | None) -
     raise ToolError(f'"{one_line(symbol)}" is not on line {line} of {given}. It is on: {lines}')
 
 
-async def definitions(turn: ServerLease, document: Document, offset: int) -> list[Spot]:
+async def definitions(lease: ServerLease, document: Document, offset: int) -> list[Location]:
     """Empty for a word in a comment, where clangd would guess but has no hover."""
     with suppress(RefusedError):
-        if not turn.offers("hover") or await turn.ask("hover", document.at(offset)):
-            return _spots(await turn.ask("definition", document.at(offset)))
+        if not lease.offers("hover") or await lease.ask("hover", document.at(offset)):
+            return _locations(await lease.ask("definition", document.at(offset)))
     return []
 
 
-async def first_in_code(turn: ServerLease, document: Document, offsets: Sequence[int]) -> int:
+async def first_in_code(lease: ServerLease, document: Document, offsets: Sequence[int]) -> int:
     """Pass over mentions in comments and strings, which have no definition."""
     if len(offsets) > 1:
         for offset in offsets[:MAX_PROBES]:
-            if await definitions(turn, document, offset):
+            if await definitions(lease, document, offset):
                 return offset
     return offsets[0]
 
@@ -106,62 +106,66 @@ async def look_up(workspace: Workspace, given: str, query: Query) -> Json:
     language = language_of(path, given)
     occurrences(Document.read(path, given), given, query.symbol, query.line)  # before any start
 
-    async def work(turn: ServerLease) -> Json:
+    async def work(lease: ServerLease) -> Json:
         calls = query.operation.endswith("Calls")
-        turn.require("callHierarchy" if calls else query.operation)
-        document = turn.open(path)
+        lease.require("callHierarchy" if calls else query.operation)
+        document = lease.open(path)
         if query.operation in ("implementation", "references", "incomingCalls"):
-            await turn.open_users(bare(query.symbol))
+            await lease.open_users(bare(query.symbol))
         offsets = occurrences(document, given, query.symbol, query.line)
-        offset = await first_in_code(turn, document, offsets)
+        offset = await first_in_code(lease, document, offsets)
         head = {"operation": query.operation, "line": document.line_of(offset)}
         if query.operation == "hover":
-            hover = await turn.ask("hover", document.at(offset))
+            hover = await lease.ask("hover", document.at(offset))
             text = _markup(hover["contents"])[:_MAX_RESULT_BYTES] if hover else ""
-            return head | {"note": _note(turn, text), "hoverContents": Verbatim(text)}
-        spots = await _find(turn, query, document.at(offset))
+            return head | {"note": _note(lease, text), "hoverContents": Verbatim(text)}
+        locations = await _find(lease, query, document.at(offset))
         # Servers disagree on whether a BOM that they read takes up a column.
-        if marked := _unopened_with_bom(turn, spots):
-            turn.open_readable(marked)
-            spots = await _find(turn, query, document.at(offset))
-        shown = fitting(_describe(turn, spot, query.context_lines) for spot in spots[: query.limit])
+        if marked := _unopened_with_bom(lease, locations):
+            lease.open_readable(marked)
+            locations = await _find(lease, query, document.at(offset))
+        shown = fitting(
+            _describe(lease, location, query.context_lines) for location in locations[: query.limit]
+        )
         return head | {
-            "totalCount": len(spots),
-            "truncated": len(shown) < len(spots) or None,
-            "note": _note(turn, spots),
+            "totalCount": len(locations),
+            "truncated": len(shown) < len(locations) or None,
+            "note": _note(lease, locations),
             "callSites" if calls else "locations": shown,
         }
 
     return await with_server(workspace, language, work)
 
 
-def _note(turn: ServerLease, found: object) -> str | None:
+def _note(lease: ServerLease, found: object) -> str | None:
     nothing = [] if found else ["The server found nothing for the name on that line."]
-    return " ".join(nothing + turn.remarks()) or None
+    return " ".join(nothing + lease.remarks()) or None
 
 
-async def _find(turn: ServerLease, query: Query, place: Json) -> list[Spot]:
+async def _find(lease: ServerLease, query: Query, place: Json) -> list[Location]:
     if query.operation == "references":
         place = {**place, "context": {"includeDeclaration": query.include_declaration}}
     if not query.operation.endswith("Calls"):
-        return _spots(await turn.ask(query.operation, place))
-    if not (items := await turn.ask("prepareCallHierarchy", place)):
+        return _locations(await lease.ask(query.operation, place))
+    if not (items := await lease.ask("prepareCallHierarchy", place)):
         raise ToolError(f'The server knows no function "{one_line(query.symbol)}" there.')
-    spots = set()
+    locations = set()
     for item in items:
-        for call in await turn.ask(f"callHierarchy/{query.operation}", {"item": item}) or ():
+        for call in await lease.ask(f"callHierarchy/{query.operation}", {"item": item}) or ():
             # Either way, the ranges are in the caller's file.
             caller, other = (call["from"],) * 2 if "from" in call else (item, call["to"])
-            spots |= {Spot.at(caller["uri"], span, other["name"]) for span in call["fromRanges"]}
-    return sorted(spots)
+            locations |= {
+                Location.at(caller["uri"], span, other["name"]) for span in call["fromRanges"]
+            }
+    return sorted(locations)
 
 
-def _spots(answer: Any) -> list[Spot]:
+def _locations(answer: Any) -> list[Location]:
     """Read a location, a list of them or a list of links."""
     found = {
-        Spot.at(item["targetUri"], item["targetSelectionRange"])
+        Location.at(item["targetUri"], item["targetSelectionRange"])
         if "targetUri" in item
-        else Spot.at(item["uri"], item["range"])
+        else Location.at(item["uri"], item["range"])
         for item in ([answer] if isinstance(answer, dict) else answer or ())
     }
     return sorted(found)
@@ -173,27 +177,29 @@ def _markup(contents: Any) -> str:
     return str(contents if isinstance(contents, str) else contents["value"]).strip()
 
 
-def readable(turn: ServerLease, spot: Spot) -> Document | None:
+def readable(lease: ServerLease, location: Location) -> Document | None:
     with suppress(ToolError):
-        return turn.read(path) if (path := path_of(spot.uri)) else None
+        return lease.read(path) if (path := path_of(location.uri)) else None
     return None
 
 
-def _unopened_with_bom(turn: ServerLease, spots: Iterable[Spot]) -> set[Path]:
-    documents = filter(None, (readable(turn, spot) for spot in spots if spot.row == 0))
-    return {each.path for each in documents if each.data.startswith(BOM)} - turn.documents.keys()
+def _unopened_with_bom(lease: ServerLease, locations: Iterable[Location]) -> set[Path]:
+    documents = filter(
+        None, (readable(lease, location) for location in locations if location.row == 0)
+    )
+    return {each.path for each in documents if each.data.startswith(BOM)} - lease.documents.keys()
 
 
-def _describe(turn: ServerLease, spot: Spot, around: int) -> str:
-    path = path_of(spot.uri)
-    place = f"{turn.workspace.show(path) if path else spot.uri}:{spot.row + 1}"
-    name = f" ({spot.name})" if spot.name else ""
-    if (document := readable(turn, spot)) is None:
+def _describe(lease: ServerLease, location: Location, around: int) -> str:
+    path = path_of(location.uri)
+    place = f"{lease.workspace.show(path) if path else location.uri}:{location.row + 1}"
+    name = f" ({location.name})" if location.name else ""
+    if (document := readable(lease, location)) is None:
         return place + name
-    rows = range(max(spot.row - around, 0), min(spot.row + around + 1, len(document.lines)))
-    hide = turn.workspace.environment.secrets.hide
+    rows = range(max(location.row - around, 0), min(location.row + around + 1, len(document.lines)))
+    hide = lease.workspace.environment.secrets.hide
     lines = {row + 1: hide(document.lines[row])[:_MAX_LINE_CHARS] for row in rows}
-    head = f"{place}:{document.place(spot.position)['column']}{name}:"
+    head = f"{place}:{document.place(location.position)['column']}{name}:"
     if around:
         return "\n".join([head, *(f"{number}\t{line}" for number, line in lines.items())])
-    return f"{head} {lines.get(spot.row + 1, '').strip()}"
+    return f"{head} {lines.get(location.row + 1, '').strip()}"
