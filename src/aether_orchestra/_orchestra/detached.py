@@ -1,4 +1,4 @@
-"""The process of a detached batch. It reads an `Order`, and exits when the batch ends."""
+"""The process of a detached batch. It reads a `DetachRequest`, and exits when the batch ends."""
 
 import os
 import signal
@@ -8,23 +8,23 @@ import trio
 
 from aether_orchestra._core.errors import OrchestraError
 from aether_orchestra._journal.codec import load
-from aether_orchestra._orchestra.detaching import STARTED, Order
+from aether_orchestra._orchestra.detaching import STARTED, DetachRequest
 from aether_orchestra._orchestra.runtime import open_runtime
 from aether_orchestra._program.agents import Program
 from aether_orchestra._util.open_files import raise_open_files
 
 
-async def _own(order: Order) -> None:
+async def _own(request: DetachRequest) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with open_runtime(
-            order.root,
-            Program(model=order.model),
-            limits=order.limits,
-            journal=order.journal or True,
-            trust=order.trust,
+            request.root,
+            Program(model=request.model),
+            limits=request.limits,
+            journal=request.journal or True,
+            trust=request.trust,
             detached=True,
         ) as runtime:
-            batch = await runtime.batches.start(order.jobs, order.options, None)
+            batch = await runtime.batches.start(request.jobs, request.options, None)
             print(STARTED + batch.id, flush=True)  # If its caller has gone, this ends the batch.
             for descriptor in range(3):
                 os.dup2(nowhere := os.open(os.devnull, os.O_RDWR), descriptor)
@@ -45,7 +45,7 @@ def main() -> None:
         os._exit(0)
     raise_open_files()
     try:
-        trio.run(_own, load(sys.stdin.buffer.read().decode(), Order))
+        trio.run(_own, load(sys.stdin.buffer.read().decode(), DetachRequest))
     except OrchestraError as error:
         sys.exit(" ".join(str(error).splitlines()))
 

@@ -28,7 +28,7 @@ _START_SECONDS = 90
 
 
 @frozen(kw_only=True)
-class Order:
+class DetachRequest:
     """All that the new process is told. With no `journal`, it uses the project's."""
 
     root: str
@@ -61,7 +61,7 @@ class Detacher:
                 "detach cannot take agents, tools, models or a runner that are defined in Python "
                 "to another process; define them in the project's settings"
             )
-        order = Order(
+        request = DetachRequest(
             root=str(self._root),
             model=program.model,
             limits=self._limits,
@@ -75,14 +75,14 @@ class Detacher:
         # Shielded: the caller must learn of a batch that has begun.
         with trio.move_on_after(_START_SECONDS, shield=True):
             try:
-                said = await self._launch(dump(order).encode())
+                said = await self._launch(dump(request).encode())
             except OSError as error:
                 said = str(error)
         if not said.startswith(STARTED):
             raise UsageError(f"the batch was not detached: {one_line(said, 2000)}")
         return said.removeprefix(STARTED)
 
-    async def _launch(self, order: bytes) -> str:
+    async def _launch(self, request: bytes) -> str:
         """The last line that it prints. It lets go of the pipe once the batch has begun."""
         process = await trio.lowlevel.open_process(
             # -P: the working directory's files must not pass for modules.
@@ -98,7 +98,7 @@ class Detacher:
         async with process.stdout:
             async with process.stdin:
                 with suppress(trio.BrokenResourceError):  # It says why below.
-                    await process.stdin.send_all(order)
+                    await process.stdin.send_all(request)
             said = b"".join([chunk async for chunk in process.stdout])
         await process.wait()
         return os.fsdecode(said).strip().rpartition("\n")[2] or "its process ended at once"

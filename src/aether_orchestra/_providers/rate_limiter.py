@@ -17,7 +17,7 @@ from aether_orchestra._core.errors import Fault, ModelError
 from aether_orchestra._core.messages import Response
 from aether_orchestra._providers.pace import Pace, ThrottledPeriod, Ticket
 
-_CLOSED_SECONDS = 10
+_OUTAGE_SECONDS = 10
 _FORGET_SECONDS = 60
 # How long a place is kept for a child that is still waiting for its permit.
 _PLACE_SECONDS = 1
@@ -28,7 +28,7 @@ class Throttled(ModelError):
 
 
 @frozen
-class _Closure:
+class _Outage:
     """Why a model's requests fail unsent, and until when."""
 
     message: str
@@ -56,7 +56,7 @@ class RateLimiter:
         self._changed = trio.lowlevel.ParkingLot()
         self._waiters: dict[trio.CancelScope, str] = {}
         self._throttled: dict[str, ThrottledPeriod] = {}
-        self._closures: dict[str, _Closure] = {}
+        self._outages: dict[str, _Outage] = {}
 
     @property
     def paused(self) -> bool:
@@ -67,8 +67,8 @@ class RateLimiter:
     ) -> Response:
         """Wait until one request may be sent, hold a step for it, and learn from how it ends."""
         now = trio.current_time()
-        if (closure := self._closures.get(model)) and now < closure.until:
-            raise closure.error()
+        if (outage := self._outages.get(model)) and now < outage.until:
+            raise outage.error()
         idle = now - max(self._last_answer, self._pace.resume_at)
         if idle > _FORGET_SECONDS and not self._in_flight and not self._waiters:
             self._pace, self._throttled = Pace(), {}
@@ -93,7 +93,7 @@ class RateLimiter:
                         self._changed.unpark_all()
             finally:
                 self._waiters.pop(waiter, None)
-        raise self._closures[model].error()
+        raise self._outages[model].error()
 
     def _admits(self, taken: int) -> bool:
         return taken < self._slots and self._pace.admits(taken, trio.current_time())
@@ -119,7 +119,7 @@ class RateLimiter:
             if error.fault == "throttled":
                 raise self._slow_down(model, ticket, error) from None
             if error.fault == "quota":
-                self._close(model, str(error), "quota", error.retry_after or _CLOSED_SECONDS)
+                self._begin_outage(model, str(error), "quota", error.retry_after or _OUTAGE_SECONDS)
             raise
         else:
             self._pace = self._pace.accepted(ticket)
@@ -138,9 +138,11 @@ class RateLimiter:
         message = str(error)
         if period.hopeless(now):
             message += f" (every request was throttled for {now - period.since:,.0f} s)"
-            self._close(model, message, "throttled", max(error.retry_after or 0, _CLOSED_SECONDS))
+            self._begin_outage(
+                model, message, "throttled", max(error.retry_after or 0, _OUTAGE_SECONDS)
+            )
             del self._throttled[model]
-            # The closure does this model's waiting. Other models need not share it.
+            # The outage does this model's waiting. Other models need not share it.
             pause = 0
         self._pace = self._pace.rejected(ticket, self._in_flight, now + pause)
         return (ModelError if period.hopeless(now) else Throttled)(
@@ -151,8 +153,8 @@ class RateLimiter:
             tokens=error.tokens,
         )
 
-    def _close(self, model: str, message: str, fault: Fault, seconds: float) -> None:
-        self._closures[model] = _Closure(message, fault, trio.current_time() + seconds)
+    def _begin_outage(self, model: str, message: str, fault: Fault, seconds: float) -> None:
+        self._outages[model] = _Outage(message, fault, trio.current_time() + seconds)
         for waiter, wanted in self._waiters.items():
             if wanted == model:
                 waiter.cancel()

@@ -40,7 +40,7 @@ from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 # A longer result would be cut in the middle, as any tool's is.
 _MAX_RESULT_BYTES = 2 * KEEP_BYTES
 _RAN_TO_THE_END = "{} has no effect for a sub-agent: these tasks have already ended."
-_AT_THE_BOTTOM = (
+_AT_MAX_DEPTH = (
     "You are as deep as limits.maxDepth allows, so spawn_subagent will refuse. "
     "Do the work yourself."
 )
@@ -69,14 +69,14 @@ async def open_server(
 ) -> AsyncIterator[Toolset]:
     check_args(args, environment.settings)
     deepest = context.limits.max_depth
-    at_bottom = deepest is not None and context.depth >= deepest
+    at_max_depth = deepest is not None and context.depth >= deepest
     choices, rules = environment.spawn_choices, child_rules(context, environment)
     tools: list[ChildTool] = [environment.shared(_Spawn)]
     if rules.rules.limit("spawn"):
         agents = {n: about for n, about in choices.agents.items() if rules.may_offer("spawn", n)}
         choices = evolve(choices, agents=agents)
         tools = [_Spawn(environment, choices)] if agents else []
-    instructions = _AT_THE_BOTTOM if at_bottom else spawn_instructions(choices)
+    instructions = _AT_MAX_DEPTH if at_max_depth else spawn_instructions(choices)
     if any((each / ".git").exists() for each in (context.directory, *context.directory.parents)):
         tools.append(
             _Apply(Store(environment.environ), ApplyArguments.spec(choices, ("check", "resolve")))
