@@ -95,7 +95,8 @@ def test_package_managers_keep_their_settings_but_not_their_tokens(
         ".yarnrc.yml": 'npmAuthToken: "PRIVATE"\ncacheFolder: KEPT',
         ".config/pip/pip.conf": "[global]\nindex-url = https://me:PRIVATE@host.test/KEPT",
         ".cargo/credentials.toml": "[registries.KEPT]\ntoken = 'PRIVATE'",
-        ".m2/settings.xml": "<server><password>PRIVATE</password><id>KEPT</id></server>",
+        ".m2/settings.xml": "<password>PRIVATE</password><!-- token: PRIVATE -->KEPT",
+        ".condarc": "add_anaconda_token: true # KEPT\nchannels: [https://me:PRIVATE@host.test]",
         ".bundle/config": 'BUNDLE_GEMS__TEST: "me:PRIVATE"\nBUNDLE_PATH: "KEPT"',
         ".composer/auth.json": '{"github-oauth": {"host.test": "PRIVATE"}, "KEPT": {}}',
     }

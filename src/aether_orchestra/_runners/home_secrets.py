@@ -26,7 +26,8 @@ _CONFIGURATION = (
 )
 _MAX_BYTES = 1 << 20
 _NAME = rb"(?:token|password|passphrase|secret|_auth|authident|(?:api|access|signing)[_.-]?key)"
-_VALUE = rb"""(?:"([^"\n]+)|'([^'\n]+)|([^\s<"'{][^\r\n<]*))"""
+_BARE = rb"""(?!(?:true|false|null|yes|no)\b)[^\s<"'{](?:(?!-->)[^\r\n<])*"""
+_VALUE = rb"""(?:"([^"\n]+)|'([^'\n]+)|(""" + _BARE + b"))"
 # Each match ends in the secret, which is its last group.
 _SECRET = re.compile(
     b"|".join(
