@@ -56,8 +56,8 @@ async def test_conflicts_are_known_beforehand_and_change_nothing(repo):
         ids = [child.child_id for child in await batch.wait()]
     async with open_orchestra(repo.root, journal=True) as orchestra:
         for each in (batch, await orchestra.batch(batch.id)):
-            rivals = [item["changes"]["conflictsWith"] for item in batch_result(each)["results"]]
-            assert rivals == [[ids[1]], [ids[0]], [], [ids[4]], [ids[3]]]
+            found = [item["changes"]["conflictsWith"] for item in batch_result(each)["results"]]
+            assert found == [[ids[1]], [ids[0]], [], [ids[4]], [ids[3]]]
         git(repo.root, "mv", "lines.txt", "moved.txt")
         commit_all(repo.root)
         git(repo.root, "gc", "-q", "--prune=now")

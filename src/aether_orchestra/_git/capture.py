@@ -87,7 +87,7 @@ async def _with_originals(saved: Saved, worktree: Worktree, ignored: Iterable[st
         return await commit(git, await git("write-tree", "--missing-ok"), saved.base, "Originals")
 
 
-def rivals(saved: Saved, siblings: Iterable[Saved]) -> list[Saved]:
+def overlapping(saved: Saved, siblings: Iterable[Saved]) -> list[Saved]:
     """The siblings that touch the same files, unless one of the two was made on the other."""
     collides = may_collide(saved.paths)
     return [

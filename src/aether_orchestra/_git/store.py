@@ -24,7 +24,7 @@ import trio
 from attrs import evolve
 
 from aether_orchestra._core.errors import WorktreeError
-from aether_orchestra._git.capture import capture, conflicting, rivals
+from aether_orchestra._git.capture import capture, conflicting, overlapping
 from aether_orchestra._git.command import Git, Repository
 from aether_orchestra._git.objects import Objects
 from aether_orchestra._git.records import VERSION, Saved, read_landed, read_saved, write_whole
@@ -168,17 +168,17 @@ class Store:
                 warn("Its worktree was deleted, with whatever had been changed there")
             saved = self.save(evolve(saved, open=False))
             # Each child saves its own before it looks, so of any two at least one sees the other.
-            if saved.paths and (others := await trio.to_thread.run_sync(self._rivals, saved)):
+            if saved.paths and (others := await trio.to_thread.run_sync(self._overlapping, saved)):
                 found = await conflicting(worktree.objects.git, saved, others)
                 saved = self.save(evolve(saved, conflicts_with=found))
         await self.remove(saved.child_id)
         return saved
 
-    def _rivals(self, saved: Saved) -> list[Saved]:
+    def _overlapping(self, saved: Saved) -> list[Saved]:
         with os.scandir(self.folder(saved.batch_id)) as found:
             files = [each for each in found if each.name.endswith(".json")]
         siblings = (_cached(f.path, f.inode(), f.stat().st_mtime_ns) for f in files)
-        return rivals(saved, filter(None, siblings))
+        return overlapping(saved, filter(None, siblings))
 
     async def remove(self, name: str) -> None:
         """Empty a claimed folder. A command may have written beside the worktree."""
