@@ -40,7 +40,7 @@ async def test_a_command_succeeds(line, repo, model, monkeypatch):
     monkeypatch.chdir(repo.root)
     model.script = turns(report("done"))
     arguments = shlex.split(line)[1:]
-    if {BATCH, CHILD} & set(arguments):
+    if {BATCH, CHILD, "last"} & set(arguments):
         async with open_orchestra(journal=True) as orchestra:
             [child] = await orchestra.run([Job("builder", "Go.", isolation="worktree")])
         [batch] = await list_batches()
@@ -48,9 +48,11 @@ async def test_a_command_succeeds(line, repo, model, monkeypatch):
         arguments = [ids.get(each, each) for each in arguments]
     done = await trio.run_process([CLI, *arguments], check=False, capture_stderr=True)
     assert done.returncode == 0, done.stderr
+    if "--detach" in arguments:
+        await trio.run_process([CLI, "watch", "last"])
 
 
-def test_the_tutorial_works_from_its_install_step(model, tmp_path, monkeypatch):
+def test_the_tutorial_works_from_its_install_step_to_its_last(model, tmp_path, monkeypatch):
     clone = tmp_path / "clone"
     shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "site", "__pycache__"))
     shutil.copy(ROOT / "examples/tutorial/.gitignore", clone / "examples/tutorial")
@@ -58,6 +60,9 @@ def test_the_tutorial_works_from_its_install_step(model, tmp_path, monkeypatch):
     for config in (Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"):
         if config.exists() and "PIP_CONFIG_FILE" not in os.environ:
             monkeypatch.setenv("PIP_CONFIG_FILE", str(config))
-    shop = tutorial.follow(clone, tmp_path / "home", model, install=True)
+    shop = tutorial.follow(clone, tmp_path / "home", model, whole=True)
     assert (clone / ".venv/bin/aether-orchestra").exists()
-    assert git(shop, "rev-list", "--count", "HEAD") == "2"
+    assert git(shop, "rev-list", "--count", "HEAD") == "4"
+    prices = [(shop / name).read_text() for name in tutorial.PRODUCTS]
+    assert prices == [f"PRICE = {n}99{'  # cents' * (n == 10)}\n" for n in range(10, 50)]
+    assert git(shop, "status", "--short", "--untracked-files=no") == ""
