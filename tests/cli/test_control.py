@@ -47,7 +47,7 @@ def test_a_watcher_sees_who_waits_and_others_steer_and_cancel(project, model, cl
         window.until(lambda text: re.search(r"^move worker .* [1-9]\d*s +\w{8}$", text, re.M))
         window.type("\x03")
         assert window.finish() == 130
-        assert "It goes on" in window.text
+        assert f"To stop it: aether-orchestra cancel {batch_id}" in window.text
     a, b = (re.search(rf"└ {item} +running .* (\w{{8}})$", text, re.M)[1] for item in "ab")
     assert "review worker: waiting for move" in cli("show", batch_id[:6]).stdout
     assert "name one of its children" in cli("message", "last", "Hello.", code=2).stderr

@@ -34,6 +34,7 @@ def test_the_commands_are_found():
 @pytest.mark.parametrize("line", COMMANDS)
 async def test_a_command_succeeds(line, repo, model, monkeypatch):
     repo.configure(*STARTER_AGENTS)
+    repo.orchestra_json(checks={"tests": "true"})
     for block in blocks("json", pages=[COMMANDS[line]]):
         if block.title == "tasks.json":
             repo.write(block.title, block.code)
@@ -52,6 +53,7 @@ async def test_a_command_succeeds(line, repo, model, monkeypatch):
         await trio.run_process([CLI, "watch", "last"])
 
 
+@pytest.mark.timeout(600)
 def test_the_tutorial_works_from_its_install_step_to_its_last(model, tmp_path, monkeypatch):
     clone = tmp_path / "clone"
     shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "site", "__pycache__"))

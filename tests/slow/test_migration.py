@@ -7,6 +7,8 @@ import signal
 import threading
 from collections import Counter
 
+import pytest
+
 from support.model_server import call, fail, hang, report, turns
 from support.processes import is_alive, wait_for_pids, wait_until_gone
 from support.project import CLI, agent
@@ -59,6 +61,7 @@ class Script:
         return turns(*steps)(seen)
 
 
+@pytest.mark.timeout(300)
 def test_a_migration_outlives_its_terminal_and_its_owner(project, model, tmp_path, request):
     def cli(*arguments, code=0):
         done = project.cli(*arguments)

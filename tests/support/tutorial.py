@@ -74,7 +74,11 @@ def move(seen, troubled):
         troubled.add(path)
         return hang() if path in PRODUCTS[:3] else fail(400)
     cents = "99  # cents" if "names the unit" in json.dumps(seen.history) else "99"
-    return turns(read(path), edit(path, ".99", cents), report("It is in cents."))(seen)
+    if not seen.results or "Call read_file first" in seen.results[-1]:  # as after a restart
+        return read(path)
+    if "File edited" in seen.results[-1]:
+        return report("It is in cents.")
+    return edit(path, ".99", cents)
 
 
 def script(troubled, seen):

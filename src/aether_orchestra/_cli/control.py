@@ -43,6 +43,7 @@ def watch(root: str, key: str, as_json: bool) -> None:
 
     Leaving with Ctrl-C stops nothing.
     """
+    key = trio.run(_whole_id, root, key)
     try:
         raise click.exceptions.Exit(trio.run(_watch, root, key, as_json))
     except KeyboardInterrupt:
@@ -50,11 +51,15 @@ def watch(root: str, key: str, as_json: bool) -> None:
         raise click.exceptions.Exit(INTERRUPTED) from None
 
 
+async def _whole_id(root: str, key: str) -> str:
+    async with open_history(root) as journal:
+        return await journal.complete(key)
+
+
 async def _watch(root: str, key: str, as_json: bool) -> int:
     terminal = Terminal()
     async with open_history(root) as journal:
         journal.hide(_keys(root))  # An answer goes through the journal.
-        key = await journal.complete(key)
         async with follow_batch(journal, key, terminal.ask) as batch:
             child_id = None if key == batch.id else key
             say(f"batch {batch.id}", err=True)

@@ -12,8 +12,8 @@ from aether_orchestra._core.batch_state import BatchState
 
 _COLOURS = dict(zip(STATES, ("cyan", "dim", "green", "red", "yellow"), strict=True))
 _FIGURES = {"turns": 5, "tokens": 6, "cached": 6, "cost": 7, "time": 6, "id": 8}
-_FIRST_TO_GO = ("cached", "turns", "tokens", "cost", "time", "id")
-_LEAST_FOR_DOING = 20
+# Each goes, in this order, if less than this is left for what the child is doing.
+_LEAST_FOR_DOING = {"cached": 28, "tokens": 28, "turns": 20, "cost": 20, "time": 20, "id": 20}
 _WIDEST = 160
 _GAP = "  "
 _Cell: TypeAlias = tuple[str, str]  # text, and its style
@@ -56,8 +56,8 @@ def _table(rows: list[Row], width: int) -> list[Text]:
         taken = (for_name, for_state, *figures.values())
         return width - sum(taken) - len(_GAP) * len(taken)
 
-    for heading in _FIRST_TO_GO:
-        if spare() < _LEAST_FOR_DOING:
+    for heading, least in _LEAST_FOR_DOING.items():
+        if spare() < least:
             figures.pop(heading, None)
     for_doing = spare()
 
