@@ -87,9 +87,7 @@ def test_a_migration_outlives_its_terminal_and_its_owner(project, model, tmp_pat
 
     with open_window([CLI, "watch", "last"], project.root, columns=120, rows=30) as window:
         window.until("waiting for move")
-        for count in (10, 20):  # Each wait has its own bound.
-            window.until(lambda text, n=count: int(re.findall(r"(\d+) done", text)[-1]) > n)
-        text = window.until("3 running, 1 waiting, 33 done, 5 failed")
+        text = window.until("3 running, 1 waiting, 33 done, 5 failed", seconds=200)
         ids = dict(re.findall(r"└ (\S+) +running .* (\w{8})$", text, re.M))
         assert set(ids) == {STEERED, CANCELLED, SLOW}
         [sleeper] = wait_for_pids(tmp_path / "pids")

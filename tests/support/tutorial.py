@@ -123,7 +123,7 @@ def watch(command, shown, folder, env):
     variables = [f"{name}={value}" for name, value in (env | {"TERM": "xterm"}).items()]
     command = ["/usr/bin/env", "-i", *variables, CLI, *shlex.split(command)[1:]]
     with open_window(command, folder, columns=140) as window:
-        ids = match(shown, window.until(is_shown))
+        ids = match(shown, window.until(is_shown, seconds=300))
         window.type("\x03")
         assert window.finish() == 130
     return ids

@@ -41,10 +41,10 @@ class Window:
         self._stream.feed(data)
         return True
 
-    def until(self, condition):
+    def until(self, condition, seconds=PATIENCE):
         """The screen's text, once it holds the string or passes the test, between two frames."""
         holds = condition if callable(condition) else lambda text: condition in text
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + seconds
         while self.read() or self.screen.cursor.hidden or not holds(self.text):
             assert time.monotonic() < deadline, self.text
         return self.text
