@@ -77,7 +77,8 @@ async def test_eight_children_edit_a_real_repository_at_once(project, model, tmp
             return {name: value for name, item in items.items() if (value := pick(item))}
 
         assert having(lambda i: i["reason"] != "done" and i["reason"]) == {
-            "breaker": "check_failed"
+            "liar": "unsupported_claim",
+            "breaker": "check_failed",
         }
         claims = having(lambda i: [claim["path"] for claim in i["evidence"]["unsupportedClaims"]])
         assert claims == {"liar": ["docs/live-table.svg"]}
