@@ -73,6 +73,26 @@ def test_comments_a_bom_and_line_ends_stay(install, project):
     assert "already" in install("gemini")
 
 
+@pytest.mark.parametrize("later", ["", '[mcp_servers.b]\ncommand = "b"\n'])
+def test_toml_tables_keep_their_comments_wherever_the_servers_are(install, project, later):
+    mine = f'[mcp_servers.a]\ncommand = "a"\n\n# About the screen.\n[tui]\nx = 1\n{later}'
+    path = project.write(".codex/config.toml", mine)
+    install("codex")
+    assert path.read_text().startswith(mine)
+    assert entry(project, "codex")["command"] == SERVER
+    path.write_text(path.read_text().replace("required = true", "") + "[last]\n")
+    install("codex")
+    assert entry(project, "codex")["required"]
+    assert path.read_text().startswith(mine)
+    assert "already" in install("codex")
+
+
+def test_an_entry_that_is_turned_off_stays_so_and_is_pointed_out(install, project):
+    project.write("opencode.json", '{"mcp": {"orchestra": {"enabled": false}}}')
+    assert "will not start" in install("opencode")
+    assert entry(project, "opencode")["enabled"] is False
+
+
 def test_the_users_own_timeout_flags_and_variables_stay(install, project):
     mine = """# Mine.
 [mcp_servers.orchestra]

@@ -45,6 +45,8 @@ def install(root: str, name: str) -> None:
     else:
         _save(path.resolve(), after)
         say(f'Wrote "{NAME}" to {path}. Restart the host, if it is open.')
+    if _entry(host, after.decode("utf-8-sig")).get("enabled") is False:
+        say(f'The host will not start "{NAME}" while its "enabled" is false.')
     if not settings.invocable:
         say("This project has no agents yet; `aether-orchestra init` writes some.")
     say(host.approval)

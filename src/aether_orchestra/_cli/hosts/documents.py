@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import pairwise
 from typing import Any, Protocol
@@ -30,6 +31,11 @@ class Toml:
         import tomlkit  # slow
         from tomlkit.items import InlineTable
 
+        # A new table goes at the end. Left to itself, tomlkit puts it between the next table and
+        # that one's comment, and loses it if its siblings are not all in one place.
+        with suppress(ValueError):  # It exists, or its parent is an inline table.
+            self.parse(longer := f"{text}\n[{'.'.join(path[:-1])}]\n")
+            text = longer if text else longer.lstrip()
         table: Any = (document := tomlkit.parse(text))
         for key in path[:-1]:
             if key not in table:
