@@ -180,3 +180,19 @@ def test_a_long_result_is_still_json(project, model, count):
     assert ("nextOffset" in result) == (count == 120)
     assert all(item["truncated"] for item in result["results"])
     assert [item["report"]["summary"] for item in whole] == [summary] * count
+
+
+def test_a_long_result_keeps_the_last_step(project, model):
+    [build], [review] = tasks("leaf {item}"), tasks("review")
+    graph = [build | {"name": "build", "each": 120}, review | {"after": ["build"]}]
+
+    def script(seen):
+        if "Do the task." not in seen.prompt:
+            return report("語" * 300 if "leaf" in seen.prompt else "The verdict.")
+        return report("ok") if seen.turn else call(SPAWN, tasks=graph)
+
+    model.script = script
+    project.run()
+    result = json.loads(model.requests[-1].results[0])
+    assert "nextOffset" in result
+    assert result["results"][1]["report"]["summary"] == "The verdict."

@@ -173,3 +173,20 @@ async def test_the_last_step_comes_before_the_many_that_fed_it(project, model):
         text = await orchestra.parent_tools[0].call(tasks=[build, review])
     assert "nextOffset" in json.loads(text)
     assert "The verdict." in text
+
+
+async def test_a_full_result_has_the_last_step_on_its_first_page_too(project, model):
+    project.orchestra_json(maxResultChars=4000)
+    tasks_ = [*tasks("Build {item}.", name="build", each=20), *tasks("Review.", after=["build"])]
+    async with open_orchestra(project.root) as orchestra:
+        started = await orchestra.start_call("spawn_subagent", {"tasks": tasks_})
+        await started.wait()
+        pages = [await started.result()]
+        while offset := pages[-1].get("nextOffset"):
+            arguments = {"batchId": pages[0]["batchId"], "offset": offset}
+            pages.append(await (await orchestra.start_call("wait_subagents", arguments)).result())
+    assert len(pages) > 1
+    assert [task["taskId"] for task in pages[0]["results"]] == ["task_0", "task_1"]
+    children = [c for page in pages for task in page["results"] for c in task.get("items", [task])]
+    assert [c["item"] for c in children if "item" in c] == [str(n) for n in range(1, 21)]
+    assert len(children) == 21

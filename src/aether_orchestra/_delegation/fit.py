@@ -1,11 +1,13 @@
 """Making a batch's result smaller without breaking its JSON."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from aether_orchestra._core.errors import UsageError
+from aether_orchestra._core.graph import needs
 from aether_orchestra._core.messages import Json
+from aether_orchestra._core.outcomes import Job
 from aether_orchestra._delegation.rows import regrouped, rows_of
 from aether_orchestra._delegation.slicing import cut, greatest
 
@@ -56,6 +58,36 @@ def fit_result(
         count = greatest(1, most, lambda count: fits(count, _PAGE_WIDTH))
         least = _PAGE_WIDTH if count > 1 else least
     return form(count, greatest(least, 4 * max_chars, lambda width: fits(count, width)))
+
+
+def in_page_order(result: Json, jobs: Sequence[Job]) -> Json:
+    """The tasks that none waits for come first, so that an `each` does not bury its review.
+
+    It depends on `jobs` alone, so an offset means the same while the batch runs.
+    """
+    names = {job.name for job in jobs if job.name}
+    awaited = {name for job in jobs for name in needs(job, names)}
+    ranks = {
+        f"task_{index}": (job.name in awaited, job.each is not None)
+        for index, job in enumerate(jobs)
+    }
+    tasks = sorted(result["results"], key=lambda task: ranks.get(task["taskId"], ()))
+    return result | {"results": tasks}
+
+
+def fit_page(
+    result: Json,
+    jobs: Sequence[Job],
+    max_chars: int,
+    *,
+    offset: int = 0,
+    size: Callable[[Json], int] = _chars,
+) -> Json:
+    """As `fit_result`, with pages filled `in_page_order`. Each page is in input order."""
+    places = {task["taskId"]: place for place, task in enumerate(result["results"])}
+    page = fit_result(in_page_order(result, jobs), max_chars, offset=offset, size=size)
+    page["results"].sort(key=lambda task: places[task["taskId"]])
+    return page
 
 
 def _cut_item(item: Json, width: int) -> Json:

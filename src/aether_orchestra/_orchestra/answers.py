@@ -9,7 +9,7 @@ from aether_orchestra._core.batch import Batch
 from aether_orchestra._core.graph import needs
 from aether_orchestra._core.messages import Json
 from aether_orchestra._delegation.call import Caller
-from aether_orchestra._delegation.fit import fit_result
+from aether_orchestra._delegation.fit import fit_page, in_page_order
 from aether_orchestra._delegation.pages import Offsets, Pages
 from aether_orchestra._delegation.result import batch_result
 from aether_orchestra._delegation.rows import rows_of
@@ -46,10 +46,13 @@ class Answers:
             result["warnings"] = [*caller.warnings, *result.get("warnings", ())]
         if not caller.short:
             if wanted.diff:
-                rows = rows_of(result)[0 if wanted.detail else wanted.offset :]
+                rows = rows_of(in_page_order(result, batch.jobs))
+                rows = rows if wanted.detail else rows[wanted.offset :]
                 await self._add_diffs((row.child, row.child["childId"]) for row in rows)
+            if wanted.detail:
+                return result
             cap = self._runtime.settings.max_result_chars
-            return result if wanted.detail else fit_result(result, cap, offset=wanted.offset)
+            return fit_page(result, batch.jobs, cap, offset=wanted.offset)
         whole_ids = {row.child["taskId"]: row.child["childId"] for row in rows_of(result)}
         shorten_ids(result, _id_chars(caller))
         again: Json = {"batchId": result["batchId"]}

@@ -25,7 +25,7 @@ from aether_orchestra._delegation.definitions import (
     SpawnChoices,
     spawn_instructions,
 )
-from aether_orchestra._delegation.fit import fit_result
+from aether_orchestra._delegation.fit import fit_page
 from aether_orchestra._delegation.result import batch_result, result_text
 from aether_orchestra._delegation.wording import reword
 from aether_orchestra._git.applying import apply_changes
@@ -130,9 +130,9 @@ class _Spawn:
         if request.run_in_background or request.wait_seconds is not None:
             unused = "runInBackground" if request.run_in_background else "waitSeconds"
             result["warnings"] = [*result.get("warnings", ()), _RAN_TO_THE_END.format(unused)]
-        return ToolResult(await self._text(result, context.batch_id))
+        return ToolResult(await self._text(result, batch.jobs, context.batch_id))
 
-    async def _text(self, result: Json, batch_id: str) -> str:
+    async def _text(self, result: Json, jobs: Sequence[Job], batch_id: str) -> str:
         if _bytes(result) <= _MAX_RESULT_BYTES:
             return result_text(result)
         with suppress(OSError):  # an unwritable state directory costs the copy, not the result
@@ -140,7 +140,7 @@ class _Spawn:
             whole = json.dumps(result, ensure_ascii=False, indent=1)
             await trio.Path(path).write_bytes(whole.encode())
             result = {"wholeResultFile": str(path)} | result
-        return result_text(fit_result(result, _MAX_RESULT_BYTES, size=_bytes))
+        return result_text(fit_page(result, jobs, _MAX_RESULT_BYTES, size=_bytes))
 
 
 def _refuse_setups(jobs: Sequence[Job], settings: Settings) -> None:
