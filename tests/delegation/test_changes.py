@@ -71,3 +71,17 @@ async def test_a_conflict_names_its_way_on(use, repo, model):
     )
     assert (await use(APPLY, batchId=batch, resolve=True))["applied"]
     assert (repo.root / "a").read_text() == "both\n"
+
+
+async def test_a_cut_diff_goes_on_where_it_stopped_though_its_report_was_handed_on(use):
+    build = {"agentName": "worker", "isolation": "worktree", "name": "b", "prompt": "seq 3000 > b"}
+    built = await use(SPAWN, tasks=[build, {"agentName": "worker", "prompt": ":", "after": ["b"]}])
+    page = await use(WAIT, batchId=built["batchId"], diff=True)
+    [item] = (each for each in page["results"] if "diff" in each)
+    assert "report" not in item
+    patch, offset = item["diff"], item["nextOffset"]
+    while offset:
+        page = await use(WAIT, childId=item["childId"], diff=True, offset=offset)
+        patch, offset = patch + page["results"][0].get("diff", ""), page.get("nextOffset")
+    full = await use(WAIT, caller=Caller(), batchId=built["batchId"], diff=True)
+    assert patch == full["results"][0]["diff"]

@@ -190,3 +190,16 @@ async def test_a_full_result_has_the_last_step_on_its_first_page_too(project, mo
     children = [c for page in pages for task in page["results"] for c in task.get("items", [task])]
     assert [c["item"] for c in children if "item" in c] == [str(n) for n in range(1, 21)]
     assert len(children) == 21
+
+
+async def test_the_id_of_an_each_gives_its_items_reports_once_and_in_pages(use):
+    said = [f"{n}{'語' * 1000}" for n in range(20)]
+    graph = [*tasks("{item}", name="many", each=said), *tasks("Review.", after=["many"])]
+    [task] = (t for t in (await use(SPAWN, tasks=graph))["results"] if "items" in t)
+    pages = [await use(WAIT, childId=task["childId"])]
+    while offset := pages[-1].get("nextOffset"):
+        pages.append(await use(WAIT, childId=task["childId"], offset=offset))
+    items = [item for page in pages for item in page["results"][0]["items"]]
+    assert len(pages) > 1
+    assert [item["report"]["summary"] for item in items] == said
+    assert not any("output" in item for item in items)

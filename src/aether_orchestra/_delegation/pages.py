@@ -161,19 +161,19 @@ class Pages:
         by_id = {row.child["childId"]: row for row in rows}
 
         @cache
-        def parts(child_id: str) -> tuple[Json, Json]:
+        def parts(child_id: str) -> tuple[Json, Json, int]:
             item = by_id[child_id].child
             body = short.body(item)
-            if self._is_handed_on(by_id[child_id]):
-                del body["report"]
-            return short.facts(item, self._room), body
+            # A report that is left out still counts, so that an offset holds for the detail.
+            start = length(body["report"]) if self._is_handed_on(by_id[child_id]) else 0
+            return short.facts(item, self._room), body, start
 
         def write(item: Json, width: int) -> Json:
             if not item["reason"]:
                 doing = {key: item[key][:80] for key in ("item", "activity") if key in item}
                 return short.identity(item) | doing
-            facts, body = parts(item["childId"])
-            return facts | short.stretch(body, 0, width)
+            facts, body, start = parts(item["childId"])
+            return facts | short.stretch(body, start, start + width)
 
         return write
 

@@ -65,12 +65,14 @@ class Answers:
             handed_on=() if wanted.child_id else _handed_on(batch, result),
             offsets=self.offsets,
         )
+        # The items of an `each` are read in pages, as a batch's children are.
+        detail = wanted.detail and not result["results"][0].get("items")
         most = sys.maxsize
         if wanted.diff:
-            rows = rows_of(result) if wanted.detail else pages.pending(wanted.offset)
+            rows = rows_of(result) if detail else pages.pending(wanted.offset)
             children = ((row.child, whole_ids[row.child["taskId"]]) for row in rows)
-            most = await self._add_diffs(children, sys.maxsize if wanted.detail else pages.cap)
-        return pages.detail(wanted.offset) if wanted.detail else pages.page(wanted.offset, most)
+            most = await self._add_diffs(children, sys.maxsize if detail else pages.cap)
+        return pages.detail(wanted.offset) if detail else pages.page(wanted.offset, most)
 
     async def _add_diffs(self, items: Iterable[tuple[Json, str]], room: int = sys.maxsize) -> int:
         """To items, by their whole ids, until `room` is used up. Returns how many it reached."""
