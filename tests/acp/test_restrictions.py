@@ -137,6 +137,15 @@ def test_an_unknown_agent_that_reports_no_cost_is_not_left_to_run_under_a_cap(pr
     assert not (project.root / "late").exists()
 
 
+def test_once_an_agent_has_kept_its_cost_to_itself_no_more_of_it_start(project, acp):
+    acp.configure(orchestra={"agents": {"worker": {"limits": {"maxConcurrency": 1}}}})
+    outcomes = run_sync(
+        [Job("worker", "Go.")] * 3, root=project.root, limits=Limits(max_cost_usd=1)
+    )
+    assert all("cannot be held to limits.maxCostUsd" in outcome.error for outcome in outcomes)
+    assert len(acp.log("start")) == 1
+
+
 def test_claude_code_is_told_its_share_of_a_cap(project, acp):
     acp.configure("claude")
     acp.play([costs(0.5), error("Reached maximum budget")])

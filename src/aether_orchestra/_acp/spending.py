@@ -5,7 +5,8 @@ that reports only at the end of a prompt is told its share of the cap, and stops
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from attrs import evolve
 
@@ -27,14 +28,17 @@ from aether_orchestra._core.outcomes import UNKNOWN_USAGE, Usage
 
 _STEP = PICOS_PER_USD // 10_000  # of a share
 _INSTEAD = "remove that cap, or choose another model. maxTurns and timeoutSeconds do hold"
+# For each cap of a batch, the unknown agents that were seen to report no cost under it.
+_silent: WeakKeyDictionary[Budget, set[str]] = WeakKeyDictionary()
 
 
-def refuse_caps(budgets: Iterable[Budget], dialect: Dialect, model: str) -> None:
+def refuse_caps(budgets: Sequence[Budget], dialect: Dialect, model: str) -> None:
     """Raises `SetupError` if a user has set a cap that the agent cannot be held to."""
+    silent = dialect.reports_cost is False or any(model in _silent.get(b, ()) for b in budgets)
     for budget in budgets:
         if budget.measure is Measure.TOKENS:
             raise _cannot_hold(model, budget.key, "its tokens only when it has finished")
-        if budget.is_hard and dialect.reports_cost is False:
+        if budget.is_hard and silent:
             raise _cannot_hold(model, budget.key, "no cost while it works")
 
 
@@ -58,14 +62,15 @@ class Spending:
         self.share: float | None = None
 
     async def take_share(self, at_once: int) -> None:
-        """Raises `LimitReached`. A user's cap is split among the agents that run at once."""
+        """Raises `LimitReached` or `SetupError`. A user's cap is split among those that run."""
         if not (reservation := self._reservation):
             return
+        refuse_caps(reservation.caps, self._dialect, self._model)  # It may have queued meanwhile.
         reservation.check()
         if not self._dialect.stops_itself:
             return
-        picos = min(budget.left for budget in reservation.budgets)
-        if hard := [budget for budget in reservation.budgets if budget.is_hard]:
+        picos = min(budget.left for budget in reservation.caps)
+        if hard := [budget for budget in reservation.caps if budget.is_hard]:
             most = max(1, min(b.left // min(b.children, at_once) for b in hard) // _STEP)
             estimate = CostEstimate(NOTHING, Amount(picos=_STEP), 1, most)
             picos = min(picos, _STEP * await reservation.reserve(estimate, self._context.waiting))
@@ -102,7 +107,7 @@ class Spending:
         if self._reservation:
             self._reservation.check()
             if self.share is not None and self.total >= self.share:
-                tightest = min(self._reservation.budgets, key=lambda budget: budget.left)
+                tightest = min(self._reservation.caps, key=lambda budget: budget.left)
                 share = f"${self.share:,.4f}".rstrip("0").removesuffix(".")
                 raise LimitReached(
                     "budget", f"It spent its share of limits.{tightest.key}, {share}"
@@ -111,9 +116,11 @@ class Spending:
     def require_reports(self) -> None:
         """Raises `SetupError` if an agent that we do not know has kept its cost to itself."""
         if self._reservation and self._dialect.reports_cost is None and not self._has_reported:
-            for budget in self._reservation.budgets:
-                if budget.is_hard:
-                    raise _cannot_hold(self._model, budget.key, "no cost while it works")
+            for budget in self._reservation.caps:
+                if not budget.ledger:  # A day's cap outlasts the batch, and the agent may mend.
+                    _silent.setdefault(budget, set()).add(self._model)
+            if hard := next((b for b in self._reservation.caps if b.is_hard), None):
+                raise _cannot_hold(self._model, hard.key, "no cost while it works")
 
     def end(self, usage: object) -> None:
         """After a prompt."""

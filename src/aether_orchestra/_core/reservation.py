@@ -126,14 +126,19 @@ class Reservation:
             budget.children += 1
 
     @property
+    def caps(self) -> tuple[Budget, ...]:
+        """Its budgets, only to read. Where another process keeps them, these are copies."""
+        return self.budgets
+
+    @property
     def is_hard(self) -> bool:
         """Whether a user set any of its caps."""
-        return any(budget.is_hard for budget in self.budgets)
+        return any(budget.is_hard for budget in self.caps)
 
     @property
     def counts_dollars(self) -> bool:
         """Whether a user set `maxCostUsd`, which only a known price can be held to."""
-        return any(budget.is_hard and budget.key == "maxCostUsd" for budget in self.budgets)
+        return any(budget.is_hard and budget.key == "maxCostUsd" for budget in self.caps)
 
     async def reserve(
         self,
@@ -188,7 +193,7 @@ class Reservation:
 
     def check(self) -> None:
         """For spending that cannot be reserved. Raises `LimitReached` once a cap is used up."""
-        for budget in self.budgets:
+        for budget in self.caps:
             budget.refresh()
             if budget.left <= 0:
                 raise LimitReached("budget", budget.refusal())

@@ -135,7 +135,7 @@ class _Child:
     def admit(self) -> None:
         """Raises `SetupError` for a restriction that would not hold, before anything starts."""
         agent, context, settings = self.agent, self.context, self.services.settings
-        model, budgets = agent.model, context.reservation.budgets if context.reservation else ()
+        model, budgets = agent.model, context.reservation.caps if context.reservation else ()
         _refuse_restrictions(agent, self.dialect, self.grants, sandboxed=bool(context.sandbox))
         refuse_caps(budgets, self.dialect, model)
         if product := self.program.product:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 import trio
 from attrs import define, evolve, field
 
-from aether_orchestra._core.budget import NOTHING, Amount
+from aether_orchestra._core.budget import NOTHING, Amount, Budget
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import LimitReached, OrchestraError, WorktreeError
 from aether_orchestra._core.events import Event
@@ -89,9 +89,7 @@ class _FollowedChild:
             task_id=context.task_id,
             depth=context.depth,
             limits=context.limits,
-            budgeted=context.reservation is not None,
-            is_hard=bool(context.reservation and context.reservation.is_hard),
-            counts_dollars=bool(context.reservation and context.reservation.counts_dollars),
+            caps=tuple(map(_cap, context.reservation.budgets if context.reservation else ())),
             messages=context.transcript.messages,
             prompted=context.transcript.prompted,
             progress=ChildProgress(
@@ -123,6 +121,10 @@ class _FollowedChild:
                 case m.Settle(spent, keep) if reservation:
                     self._granted = False
                     self._context.settle(spent, keep)
+                    try:  # A coding agent reserves nothing, so no refusal would stop it.
+                        reservation.check()
+                    except LimitReached as error:
+                        self._attempt.channel.send(self.address, m.Refused(str(error)))
                 case m.Spawn():
                     nursery.start_soon(self._spawn, message)
                 case m.End():
@@ -186,6 +188,11 @@ class _FollowedChild:
                 nursery.cancel_scope.cancel()
         finally:
             channel.send(asked.reply, answer)
+
+
+def _cap(budget: Budget) -> m.Cap:
+    budget.refresh()
+    return m.Cap(budget.key, int(budget.measure), budget.cap, budget.spent, budget.children)
 
 
 def _slice(reservation: Reservation) -> Amount:

@@ -8,10 +8,10 @@ import re
 from typing import Any, TypeAlias
 
 from attrs import field, frozen
-from attrs.validators import optional
+from attrs.validators import in_, optional
 
 from aether_orchestra._core.actions import Action, Finding
-from aether_orchestra._core.budget import Amount, CostEstimate
+from aether_orchestra._core.budget import Amount, Budget, CostEstimate, Measure
 from aether_orchestra._core.events import Notice, TextDelta, ToolEnded, ToolStarted, TurnStarted
 from aether_orchestra._core.inputs import TaskInputs
 from aether_orchestra._core.journal import BatchOptions, ChildProgress
@@ -21,7 +21,7 @@ from aether_orchestra._core.outcomes import Changes, Job, Outcome, Report
 from aether_orchestra._rules import AccessRules
 from aether_orchestra._settings.definitions import ToolFilter
 
-PROTOCOL = 5
+PROTOCOL = 6
 ATTEMPT = "door"
 
 
@@ -88,6 +88,22 @@ class Order:
     head: str | None = field(default=None, validator=optional(_is_commit))  # the caller's own
 
 
+@frozen
+class Cap:
+    """One of the caller's budgets, as it stood when the child started."""
+
+    key: str
+    measure: int = field(validator=in_(tuple(Measure)))
+    cap: int
+    spent: int
+    children: int
+
+    def read(self) -> Budget:
+        budget = Budget(self.key, Measure(self.measure), self.cap)
+        budget.spent, budget.children = self.spent, max(1, self.children)
+        return budget
+
+
 @frozen(kw_only=True)
 class Start:
     """Run a child, from where it has got to. Whatever is said of it goes to `address`."""
@@ -100,9 +116,7 @@ class Start:
     task_id: str
     depth: int
     limits: Limits
-    budgeted: bool
-    is_hard: bool
-    counts_dollars: bool
+    caps: tuple[Cap, ...]
     messages: tuple[Message, ...]
     prompted: bool
     progress: ChildProgress
@@ -192,6 +206,8 @@ class Spawned:
 
 @frozen
 class Refused:
+    """Unasked, at a child's own address, it says that a cap is used up."""
+
     why: str
 
 

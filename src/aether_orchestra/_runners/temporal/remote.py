@@ -8,7 +8,7 @@ import trio
 from attrs import define, evolve, field
 
 from aether_orchestra._core.batch_state import BatchState, Slot
-from aether_orchestra._core.budget import Amount, CostEstimate
+from aether_orchestra._core.budget import Amount, Budget, CostEstimate
 from aether_orchestra._core.child import ChildState
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.environment import BatchEnvironment
@@ -36,19 +36,25 @@ _EDITS_LOST = "Your worktree was lost and has been made anew. Make your earlier 
 
 
 class _RemoteReservation(Reservation):
-    """Each request gets its own slice of the caller's budget, and returns what it did not use."""
+    """Each request gets its own slice of the caller's budget, and returns what it did not use.
+
+    Its `caps` count only this child's spending. `used_up` is the caller's word on everyone's.
+    """
 
     def __init__(self, channel: Channel, start: m.Start) -> None:
         super().__init__((), BudgetQueue())
         self._channel, self._start = channel, start
+        self._caps = tuple(cap.read() for cap in start.caps)
+        self.used_up: str | None = None
 
     @property
-    def is_hard(self) -> bool:
-        return self._start.is_hard
+    def caps(self) -> tuple[Budget, ...]:
+        return self._caps
 
-    @property
-    def counts_dollars(self) -> bool:
-        return self._start.counts_dollars
+    def check(self) -> None:
+        if self.used_up:
+            raise LimitReached("budget", self.used_up)
+        super().check()
 
     async def reserve(
         self,
@@ -69,6 +75,8 @@ class _RemoteReservation(Reservation):
 
     def settle(self, spent: Amount, keep: Amount) -> None:
         self._channel.send(self._start.address, m.Settle(spent, keep))
+        for cap in self._caps:
+            cap.charge(spent)
         super().settle(spent, keep)
 
 
@@ -107,6 +115,7 @@ class RemoteChild:
         self.checkpoint: Checkpoint | None = None
         self._saving = trio.Lock()
         self._stopped = False
+        self._reservation = _RemoteReservation(attempt.channel, start)
         state = ChildState(
             child_id or start.child_id, start.job.agent_name, attempt.environment.secrets
         )
@@ -127,7 +136,7 @@ class RemoteChild:
             is_item=start.is_item,
             transcript=Transcript(self.save, start.messages, start.prompted, secrets=state.secrets),
             timer=Timer(parent.context.timer if parent else None),
-            reservation=_RemoteReservation(attempt.channel, start) if start.budgeted else None,
+            reservation=self._reservation if start.caps else None,
             permits=(*above.permits, *attempt.environment.limits_for(start.job)[2]),
             publish=self._publish,
             spawn=self._spawn,
@@ -141,7 +150,9 @@ class RemoteChild:
 
         async def stop_if_told() -> None:
             with suppress(m.Lost, DamagedRecord):
-                await self._channel.receive(self._start.address)
+                address = self._start.address
+                while isinstance(told := await self._channel.receive(address), m.Refused):
+                    self._reservation.used_up = told.why
                 self._stopped = True
             nursery.cancel_scope.cancel()
 
