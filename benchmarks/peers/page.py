@@ -12,7 +12,7 @@ from benchmarks.peers.rows import Row
 from benchmarks.peers.runs import CAP_SECONDS, ROOT
 
 PAGE, README = ROOT / "docs/explanation/performance.md", ROOT / "README.md"
-BLOCK = re.compile(r"(<!-- measured (\w+) -->(\s*)).*?<!-- end -->", re.DOTALL)
+BLOCK = re.compile(r"(<!-- measured (\w+) -->(\n*)).*?<!-- end -->", re.DOTALL)
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 COLOURS = {OURS: "#0b6bcb", FLOOR: "#d0d4d9"}
 

@@ -18,11 +18,12 @@ BUSY_CHAT, BUSY_MESSAGES = replace(CHAT, children=150), replace(MESSAGES, childr
 BRIEF, LIVE = replace(CHAT, turns=8, tokens=25), replace(CHAT, children=500)
 UNPOLLED = replace(BRIEF, tokens=4, latency=0.47)
 ONE_WRITE, CANCELLED = Workload(1000), Workload(1000, cancel=True)
-CROWD = Workload(10_000, turns=2, tls=True)
+CROWD = Workload(10_000, turns=2)
 LONG, HALF_AS_LONG = (Workload(1, turns=turns, file_bytes=4096) for turns in (200, 100))
 ROUNDS = 3  # for our short runs, which are easily disturbed
 START_ROUNDS = 4
 MAX_PEAK_MB = 10**9 / 2**20
+SHOWN = "cpu_ms", "child_kb", "peak_mb", "pause_ms", "quiet_ms"  # as each run ends
 QUARTER = Fraction(1, 4)
 
 
@@ -49,7 +50,8 @@ def measured(name: str, workload: Workload) -> Figures | None:
     for _ in range(ROUNDS if name == OURS and workload in (ONE_WRITE, CANCELLED) else 1):
         if (figures := runs.run_workload(name, workload)) is None:
             return None
-        print(f"{name}: {figures['cpu_ms']:.2f} ms on {workload}", file=sys.stderr)
+        brief = " ".join(f"{key}={figures[key]:.1f}" for key in SHOWN if figures.get(key))
+        print(f"{name}: {brief} on {workload}", file=sys.stderr)
         rounds.append(figures)
     middle = median(each["cpu_ms"] for each in rounds)
     return next(each for each in rounds if each["cpu_ms"] == middle)
@@ -115,11 +117,9 @@ def capacity(_: Sequence[str]) -> Row:
     return Row("Live streams that would fill a core", {OURS: streams}, result=result)
 
 
-def crowd(open_files: int | None = None) -> Measure:
+def crowd(condition: str = "", workload: Workload = CROWD) -> Measure:
     def measure(_: Sequence[str]) -> Row:
-        run = measured(OURS, replace(CROWD, open_files=open_files))
-        files = f", {open_files:,} open files" if open_files else ""
-        title = f"Peak memory, 10,000 children over TLS{files} (MiB)"
+        run, title = measured(OURS, workload), f"Peak memory, 10,000 children{condition} (MiB)"
         peak, result = run["peak_mb"], f"{run['peak_in_flight']:,} in flight"
         return Row(title, {OURS: peak}, "1 GB", result, peak < MAX_PEAK_MB)
 
@@ -150,15 +150,13 @@ def server(_: Sequence[str]) -> Row:
     return Row(title, {OURS: ours}, target, f"{ours / empty:.2f}", ours <= 1.25 * empty)
 
 
-# The manual's rows. The costlier peers are in few of them, which keeps a run to ten minutes.
+# The manual's rows. The costlier peers are in few of them, which keeps a run short.
 ROWS: dict[str, Measure] = {
-    "chat30": compared("CPU per turn, Chat, 30 children (ms)", CHAT, [*PEERS, FLOOR]),
+    "chat30": compared("CPU per turn, Chat, 30 children (ms)", CHAT, PEERS),
     "chat150": compared(
         "CPU per turn, Chat, 150 children (ms)", BUSY_CHAT, [AGNO, FLOOR], profiled=True
     ),
-    "messages30": compared(
-        "CPU per turn, Messages, 30 children (ms)", MESSAGES, [AGNO, "langchain"]
-    ),
+    "messages30": compared("CPU per turn, Messages, 30 children (ms)", MESSAGES, [AGNO]),
     "messages150": compared("CPU per turn, Messages, 150 children (ms)", BUSY_MESSAGES, [AGNO]),
     "table": compared("Chat, 30 children, live table on (ms)", CHAT, [AGNO], ours=TABLE),
     "progress": compared("Chat, 30 children, MCP progress on (ms)", CHAT, [AGNO], ours=SERVER),
@@ -186,7 +184,8 @@ ROWS: dict[str, Measure] = {
     "crowd": crowd(),
 }
 MORE_ROWS: dict[str, Measure] = {
-    "cramped": crowd(open_files=1024),
+    "secure": crowd(" over TLS", replace(CROWD, tls=True)),
+    "cramped": crowd(", 1,024 open files", replace(CROWD, open_files=1024)),
     "long": compared("CPU per turn, one child of 200 turns (ms)", LONG, [AGNO, "langchain"]),
     "journal": journal,
     "import": imports,
