@@ -11,7 +11,7 @@ from benchmarks.peers.rows import MORE_ROWS, ROWS
 from benchmarks.peers.runs import allow_open_files, run_other
 from benchmarks.peers.workload import GC_VARIABLE
 
-OTHERS = "overlap", "graph", "cancel", "worktree"
+OTHERS = "overlap", "graph", "cancel"
 
 
 def main() -> None:
