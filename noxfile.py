@@ -41,7 +41,9 @@ def docs(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """The tests that download a model or need other programs."""
     session.install("-e", EXTRAS, *group("test"), *group("slow"))
-    session.run("pytest", "--timeout=900", *(session.posargs or ["tests/slow"]))
+    # Two files at a time, as many of these tests mostly wait.
+    options = "--timeout=900", "-n2", "--dist=loadfile"
+    session.run("pytest", *options, *(session.posargs or ["tests/slow"]))
 
 
 @nox.session(default=False)

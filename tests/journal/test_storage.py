@@ -58,11 +58,15 @@ async def test_every_file_and_folder_is_private_and_holds_no_key(project, model,
     monkeypatch.setenv("ANTHROPIC_API_KEY", key)
     project.write("env.txt", f"KEY={key}")
     read = call("coding__bash", command=f"cat env.txt; seq 100000 # {key}")
-    model.script = turns(read, report(f"It is {key}."))
+    script = turns(read, report(f"It is {key}."))
+    model.script = lambda seen: hang() if "Hang." in seen.prompt else script(seen)
     before = os.umask(0)
     try:
         async with open_orchestra(project.root, journal=True) as orchestra:
-            await orchestra.run([Job("worker", f"Use {key}."), Job(key, "Go.")], context=key)
+            # The last keeps the batch running, as its saved output goes when it ends.
+            jobs = [Job("worker", f"Use {key}."), Job(key, "Go."), Job("worker", "Hang.")]
+            batch = await orchestra.start(jobs, context=key)
+            await batch.wait_for(batch.snapshot()[0].child_id)
             found = [path.parents[1], *path.parents[1].rglob("*")]
             modes = {str(each): stat.filemode(each.stat().st_mode) for each in found}
             # By another process: closing the database's file here would drop SQLite's locks.
