@@ -41,6 +41,8 @@ def sampling() -> Iterator[Counter[str]]:
 
     def sample(_: int, frame: FrameType | None) -> None:
         nonlocal last
+        if seconds[COLLECTOR] < 0:  # in a finalizer, during a collection that is being timed
+            return
         while frame and not _part_of(frame.f_code.co_filename):
             frame = frame.f_back
         now = time.thread_time() - seconds[COLLECTOR]
