@@ -21,7 +21,8 @@ COMMANDS = {
     for page in PAGES
     for block in blocks("sh", pages=[page])
     for line in block.code.replace("\\\n", "").splitlines()
-    if re.match(r"aether-orchestra (?!worker)", line)  # A worker needs a Temporal server.
+    # These need a Temporal server or an installed coding agent, and have tests of their own.
+    if re.match(r"aether-orchestra (?!worker|.*acp:)", line)
 }
 # The pages write these for the start of an id.
 BATCH, CHILD = "3f9c", "0c7a"
@@ -40,7 +41,9 @@ async def test_a_command_succeeds(line, repo, model, monkeypatch):
             repo.write(block.title, block.code)
     monkeypatch.chdir(repo.root)
     model.script = turns(report("done"))
-    arguments = shlex.split(line)[1:]
+    arguments = [each.replace("my-clone", ".") for each in shlex.split(line)[1:]]
+    if arguments[0] == "trust" and "--revoke" not in arguments:
+        arguments.append("--yes")  # in place of a person at the terminal
     if {BATCH, CHILD, "last"} & set(arguments):
         async with open_orchestra(journal=True) as orchestra:
             [child] = await orchestra.run([Job("builder", "Go.", isolation="worktree")])

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import trio
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from aether_orchestra import Job, batch_result, open_orchestra
@@ -109,7 +109,7 @@ EDITS = [
 CHILD = st.lists(st.sampled_from(EDITS), min_size=2, max_size=4, unique=True)
 
 
-@settings(max_examples=6, suppress_health_check=list(HealthCheck))
+@settings(max_examples=6, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(
     st.tuples(*[CHILD] * 4),
     st.lists(st.permutations(range(4)), min_size=3, max_size=3, unique_by=tuple),

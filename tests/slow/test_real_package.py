@@ -23,7 +23,8 @@ BUILD = (
 
 
 def run(*command, cwd):
-    env = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+    ours = "VIRTUAL_ENV", "UV_PYTHON", "UV_PROJECT_ENVIRONMENT"  # nox points them at its own
+    env = {name: value for name, value in os.environ.items() if name not in ours}
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -159,3 +159,18 @@ async def test_a_file_with_an_ignored_name_is_kept_if_git_tracks_it(repo):
         [child] = await orchestra.run([shell(edits)])
         assert await orchestra.apply(child.child_id) == Applied(True, ("a.log", "b.log", "c.log"))
     assert (repo.root / "b.log").read_text() == "kept\n"
+
+
+async def test_a_change_that_was_undone_is_applied_again_beside_later_edits(repo):
+    lines = repo.root / "lines.txt"
+    async with open_orchestra(repo.root) as orchestra:
+        [child] = await orchestra.run([shell("sed -i.log 's/^line 2$/two/' lines.txt")])
+        await orchestra.apply(child.child_id)
+        git(repo.root, "reset", "-q", "--hard")
+        lines.write_text(lines.read_text().replace("line 19", "nineteen"))
+        assert (await orchestra.apply(child.child_id)).files == ("lines.txt",)
+        assert {"two", "nineteen"} < set(lines.read_text().splitlines())
+
+        lines.write_text(mine := lines.read_text().replace("two", "my two"))
+        assert (await orchestra.apply(child.child_id)).files == ()
+    assert lines.read_text() == mine

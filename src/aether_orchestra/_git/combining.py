@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from attrs import define, field, frozen
 
-from aether_orchestra._git.merging import ChangeSet, differences, merge_in_turn, rebased
+from aether_orchestra._git.merging import ChangeSet, differences, merge, merge_in_turn, rebased
 from aether_orchestra._git.records import TAKEN_BACK, Saved
 from aether_orchestra._git.trees import Scan, commit, replace_paths
 
@@ -81,8 +81,8 @@ class Combiner:
             merges = iter(await merge_in_turn(git, tree, works, markers=False) if works else ())
             for saved, work, conflicts, had in turns:
                 if work:
-                    merge = next(merges)
-                    tree, conflicts = merge.tree if merge.clean else tree, merge.conflicts
+                    merged = next(merges)
+                    tree, conflicts = merged.tree if merged.clean else tree, merged.conflicts
                 if not conflicts and saved.result not in built_on:
                     self._merged.update(saved.results)
                 steps.append(Step(saved, tree, work, conflicts, had))
@@ -129,6 +129,8 @@ class Combiner:
             paths = set(saved.paths) if is_whole else await self._differing(earlier, result)
             before, moved = self._landed[result], await self._differing(earlier, self._now.tree)
             back = {p for p in paths if p not in moved or before.get(p) == self._now.ids.get(p, "")}
+            if result == saved.result and paths - back:
+                back |= paths - await self._showing(earlier, result)
             is_the_users_doing = result == saved.result or any(
                 before.get(p) != TAKEN_BACK for p in back
             )
@@ -136,6 +138,13 @@ class Combiner:
                 undone[earlier] = sorted(back - seen)
                 seen |= back
         return undone
+
+    async def _showing(self, earlier: str, result: str) -> set[str]:
+        """The paths that still have some of a change: taking it out would alter them."""
+        git, tree = self._now.git, self._now.tree
+        reverse = await rebased(git, ChangeSet(result, earlier), result)
+        [without] = await merge(git, tree, [reverse])
+        return {*without.conflicts} | await self._differing(tree, without.tree)
 
     async def _differing(self, old: str, new: str) -> set[str]:
         if (old, new) not in self._changed:
