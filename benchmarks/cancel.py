@@ -46,6 +46,7 @@ async def cancel(orchestra: Orchestra, model: ModelServer, pids: Path, commands:
     await trio.Path(pids).write_text("")
     # Connections that the pool keeps for the next request are idle, and no child's.
     tasks, descriptors = living_tasks(), open_descriptors() - 2 * model.open_connections
+    descriptors += 1  # A private journal moves to a temporary file once it outgrows its cache.
     batch = await orchestra.start([Job("worker", "Go.")] * CHILDREN)
     if commands:
         await until(lambda: len(pids_in(pids)) == CHILDREN)

@@ -72,7 +72,6 @@ def connect(path: Path | None, busy_seconds: float) -> sqlite3.Connection:
         # A commit then survives the process at once, and a power cut after a checkpoint.
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA foreign_keys = ON")
-        db.execute("PRAGMA temp_store = MEMORY")  # Transcripts stay in the state directory.
         db.execute(f"PRAGMA journal_size_limit = {_IDLE_LOG_BYTES}")
         # Freed pages are cut from the file. Zeroing them first would make pruning need their size.
         db.execute("PRAGMA secure_delete = FAST")
