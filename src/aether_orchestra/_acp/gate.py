@@ -14,7 +14,8 @@ from aether_orchestra._core.errors import REFUSED, ToolError
 from aether_orchestra._rules import Refused
 from aether_orchestra._tools.asking import approve, quoted, visible
 from aether_orchestra._tools.coding.permissions import Permissions
-from aether_orchestra._tools.coding.workspace import Workspace, real
+from aether_orchestra._tools.coding.workspace import Workspace
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import one_line, well_formed
 
 _SPAWNS = re.compile(r"spawn_subagent|retry_subagents")

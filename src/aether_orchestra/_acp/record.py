@@ -30,7 +30,7 @@ from aether_orchestra._core.messages import (
 from aether_orchestra._core.outcomes import Usage
 from aether_orchestra._core.transcript import INTERRUPTED_CALL
 from aether_orchestra._tools.changes import Work
-from aether_orchestra._tools.coding.workspace import real
+from aether_orchestra._util.paths import real
 
 MAX_TEXT_CHARS = 1_000_000
 

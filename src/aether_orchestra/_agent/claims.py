@@ -21,6 +21,7 @@ from aether_orchestra._core.messages import AssistantMessage, ToolMessage
 from aether_orchestra._core.outcomes import Artifact, Report, UnsupportedClaim
 from aether_orchestra._core.versions import ABSENT, Versions
 from aether_orchestra._git.status import WorkingTree, read_small
+from aether_orchestra._util.paths import real
 
 MAX_CLAIMS = 1000
 _MAX_PATH_CHARS = 4096
@@ -73,7 +74,7 @@ class _Claims:
     def __init__(self, context: ChildContext, project: Path, prompts: Sequence[Path]) -> None:
         state, self._project = context.state, project
         self._messages = context.transcript.messages
-        self._directory = _real(context.directory)
+        self._directory = real(context.directory)
         self._logs = [
             actions
             for each in (state, *state.descendants())
@@ -100,7 +101,7 @@ class _Claims:
         spellings = _spellings(given) if len(given) <= _MAX_PATH_CHARS and "\0" not in given else []
         spelt = map(os.path.expanduser, spellings)
         paths = self._with_copies([root / each for each in spelt for root in self._roots])
-        links = (name_of(_real(path.parent) / path.name, self._directory) for path in paths)
+        links = (name_of(real(path.parent) / path.name, self._directory) for path in paths)
         names = tuple(dict.fromkeys((*map(self._name, paths), *links)))  # A link is a file too.
         modified = artifact.relation == "modified"
         if not (self._changed if modified else self._seen).isdisjoint(map(_folded, names)):
@@ -121,7 +122,7 @@ class _Claims:
             if sure or (modified and not any(name.startswith("/") for name in names)):
                 why = _MISSING
         if modified and not (why and sure):
-            self._open[artifact] = list(map(_real, paths))
+            self._open[artifact] = list(map(real, paths))
         return Finding(UnsupportedClaim(artifact.path, why), names, sure) if why else None
 
     async def ruled_out_in(self, tree: WorkingTree) -> dict[Artifact, Finding]:
@@ -200,7 +201,7 @@ class _Claims:
         # A folder's own time says nothing of what is deep inside it.
         if any(_is_folder(p) or self._is_new(p) or self._may_have_moved(p) for p in paths):
             return None
-        return None if any(self._is_new(_real(path)) for path in paths) else _OLD
+        return None if any(self._is_new(real(path)) for path in paths) else _OLD
 
     def _why_unread(self, paths: list[Path]) -> str | None:
         if self._may_read or not self._shown.isdisjoint(with_folders(map(self._name, paths))):
@@ -214,7 +215,7 @@ class _Claims:
         if self._since == math.inf:
             return False
         folder = next((each for each in path.parents if not _is_missing(each)), path)
-        return self._is_new(_real(folder)) or self._may_have_moved(folder / "_")
+        return self._is_new(real(folder)) or self._may_have_moved(folder / "_")
 
     def _may_have_moved(self, path: Path) -> bool:
         """Moving a folder dates it and its new parent, but not the files in it.
@@ -265,7 +266,7 @@ class _Claims:
         return [*paths, *(self._directory / path.relative_to(self._project) for path in inside)]
 
     def _name(self, path: Path) -> str:
-        return name_of(_real(path), self._directory)
+        return name_of(real(path), self._directory)
 
 
 def _spellings(given: str) -> list[str]:
@@ -292,10 +293,6 @@ def _spellings(given: str) -> list[str]:
 def _folded(name: str) -> str:
     # On macOS, two spellings are one file.
     return name.casefold() if sys.platform == "darwin" else name
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _is_missing(path: Path) -> bool:

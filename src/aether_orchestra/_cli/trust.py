@@ -11,9 +11,9 @@ from aether_orchestra._cli.terminal import Terminal
 from aether_orchestra._core.errors import SettingsError, UsageError
 from aether_orchestra._core.questions import Question
 from aether_orchestra._orchestra import project
-from aether_orchestra._settings.ownership import real
 from aether_orchestra._settings.powers import optional_powers, powers_of, require_trust
 from aether_orchestra._settings.trust import LANGUAGE_SERVERS, Approvals, TrustError
+from aether_orchestra._util.paths import real
 
 
 @command

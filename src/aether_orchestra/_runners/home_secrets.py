@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from aether_orchestra._settings.ownership import real
 from aether_orchestra._settings.variables import expand_tilde
+from aether_orchestra._util.paths import real
 
 _CREDENTIALS = (
     *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass"),

@@ -16,12 +16,13 @@ from aether_orchestra._process import describe_exit, run_command
 from aether_orchestra._process.sandbox import Sandbox
 from aether_orchestra._runners.home_secrets import copies_without_secrets, credentials
 from aether_orchestra._settings.state import state_directory
-from aether_orchestra._tools.coding.workspace import PROTECTED_NAMES, configuration_paths, real
+from aether_orchestra._tools.coding.workspace import PROTECTED_NAMES, configuration_paths
 from aether_orchestra._tools.flags import relocate
 from aether_orchestra._tools.saved_output import SavedOutput
 from aether_orchestra._tools.skills import skill_directories
 from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._util import locks
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.programs import INSTALL_BWRAP
 from aether_orchestra._util.text import one_line
 

@@ -10,11 +10,12 @@ from aether_orchestra._core.limits import DEFAULT_LIMITS, Limits
 from aether_orchestra._rules import AccessRules
 from aether_orchestra._settings.catalog import Catalog
 from aether_orchestra._settings.nodes import Node
-from aether_orchestra._settings.ownership import Ownership, real
+from aether_orchestra._settings.ownership import Ownership
 from aether_orchestra._settings.telemetry import TelemetrySettings
 from aether_orchestra._settings.temporal import TemporalSettings
 from aether_orchestra._settings.trust import Approvals, Power
 from aether_orchestra._settings.web import WebSettings
+from aether_orchestra._util.paths import real
 
 MAX_RESULT_CHARS = 45_000
 # A filter names a program's own tool as it is, or with this before it.

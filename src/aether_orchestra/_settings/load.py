@@ -32,13 +32,14 @@ from aether_orchestra._settings.orchestra_file import (
     agents_named,
     read_orchestra_file,
 )
-from aether_orchestra._settings.ownership import Ownership, aether_home, real
+from aether_orchestra._settings.ownership import Ownership, aether_home
 from aether_orchestra._settings.powers.layers import Layer, Overlay
 from aether_orchestra._settings.spelling import did_you_mean
 from aether_orchestra._settings.telemetry_reading import read_telemetry
 from aether_orchestra._settings.trust import Approvals
 from aether_orchestra._settings.variables import Scope
 from aether_orchestra._settings.web import WebSettings
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import composed, one_line
 
 # "agent" and "credentialsStore" concern only Aether's own interface, so we accept them unread.

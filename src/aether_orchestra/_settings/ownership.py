@@ -7,6 +7,7 @@ from pathlib import Path
 from attrs import frozen
 
 from aether_orchestra._settings.variables import expand_tilde
+from aether_orchestra._util.paths import real
 
 _MARKERS = (
     ".aether/settings.json",
@@ -16,10 +17,6 @@ _MARKERS = (
     "opencode.json",
     "opencode.jsonc",
 )
-
-
-def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def aether_home(environ: Mapping[str, str]) -> Path:

@@ -22,12 +22,13 @@ from aether_orchestra._tools.asking import CONSULTS, ask, form, quoted
 from aether_orchestra._tools.coding import disk
 from aether_orchestra._tools.coding.edits import Edit, apply_edits
 from aether_orchestra._tools.coding.files import nest_edit
-from aether_orchestra._tools.coding.workspace import Workspace, explained, real
+from aether_orchestra._tools.coding.workspace import Workspace, explained
 from aether_orchestra._tools.documents import MAX_DOCUMENT_BYTES, read_bytes, read_document
 from aether_orchestra._tools.flags import Flags, relocate
 from aether_orchestra._tools.render import Verbatim
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 from aether_orchestra._tools.typed import CHANGES, tool, tools_of
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import well_formed
 
 PlanName = Annotated[

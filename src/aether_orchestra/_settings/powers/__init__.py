@@ -10,7 +10,6 @@ from pathlib import Path
 
 from aether_orchestra._settings.definitions import AgentDefinition, Settings, ToolFilter
 from aether_orchestra._settings.filter_review import CODING_TOOLS
-from aether_orchestra._settings.ownership import real
 from aether_orchestra._settings.powers.agents import (
     command_power,
     file_powers,
@@ -24,6 +23,7 @@ from aether_orchestra._settings.powers.coding_agents import (
 )
 from aether_orchestra._settings.powers.wording import outside, shown
 from aether_orchestra._settings.trust import LANGUAGE_SERVERS, TRUST_VARIABLE, Power, TrustError
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import one_line
 
 # A refusal may be read by a model. The question, which a person approves, leaves nothing out.

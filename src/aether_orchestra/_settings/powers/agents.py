@@ -22,11 +22,12 @@ from aether_orchestra._settings.definitions import (
     UnusableServer,
 )
 from aether_orchestra._settings.nodes import shown_path
-from aether_orchestra._settings.ownership import Ownership, real
+from aether_orchestra._settings.ownership import Ownership
 from aether_orchestra._settings.powers.keys import model_powers
 from aether_orchestra._settings.powers.wording import outside, shown
 from aether_orchestra._settings.prompts import commands_in, read_prompt
 from aether_orchestra._settings.trust import Power
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import camel
 
 # The built-in servers' flags. Those with a verb take a path, which is harmless inside the project.

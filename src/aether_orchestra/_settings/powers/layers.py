@@ -9,7 +9,7 @@ from attrs import define, frozen
 from aether_orchestra._settings.definitions import AgentDefinition, Server
 from aether_orchestra._settings.importers import Imports
 from aether_orchestra._settings.nodes import Node
-from aether_orchestra._settings.ownership import Ownership, real
+from aether_orchestra._settings.ownership import Ownership
 from aether_orchestra._settings.powers.agents import (
     imported_powers,
     loosening,
@@ -25,6 +25,7 @@ from aether_orchestra._settings.powers.keys import (
 from aether_orchestra._settings.powers.wording import outside, shown
 from aether_orchestra._settings.trust import Power
 from aether_orchestra._settings.variables import Scope
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import composed
 
 _SETTINGS, _ORCHESTRA = ".aether/settings.json", ".aether/orchestra.json"

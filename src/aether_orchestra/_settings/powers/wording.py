@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from aether_orchestra._settings.nodes import shown_path
-from aether_orchestra._settings.ownership import real
 from aether_orchestra._settings.trust import Power
 from aether_orchestra._settings.variables import variables_in
+from aether_orchestra._util.paths import real
 
 _MAX_CHARS = 2000
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|pass|credential|signature|jwt", re.I)

@@ -18,12 +18,13 @@ from aether_orchestra._tools.coding.permissions import MODES, Permissions
 from aether_orchestra._tools.coding.rules import Rules
 from aether_orchestra._tools.coding.search import SearchTools
 from aether_orchestra._tools.coding.shell import Shell
-from aether_orchestra._tools.coding.workspace import Workspace, real, root_dir
+from aether_orchestra._tools.coding.workspace import Workspace, root_dir
 from aether_orchestra._tools.flags import Flags
 from aether_orchestra._tools.saved_output import BatchOutput
 from aether_orchestra._tools.toolset import ToolEnvironment, Toolset
 from aether_orchestra._tools.typed import tools_of
 from aether_orchestra._tools.web import web_tools
+from aether_orchestra._util.paths import real
 
 
 @lru_cache(maxsize=128)

@@ -11,7 +11,7 @@ from aether_orchestra._core.context import ChildContext
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._tools.asking import approve, quoted, visible
 from aether_orchestra._tools.coding.edits import Edit
-from aether_orchestra._tools.coding.workspace import real
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import one_line
 
 MODES = ("always-allow", "auto", "always-ask")

@@ -14,8 +14,9 @@ from aether_orchestra._core.errors import ToolError
 from aether_orchestra._tools.coding import disk, ripgrep
 from aether_orchestra._tools.coding.git import has_git
 from aether_orchestra._tools.coding.git.process import read_only_git
-from aether_orchestra._tools.coding.workspace import Workspace, explained, real
+from aether_orchestra._tools.coding.workspace import Workspace, explained
 from aether_orchestra._tools.walk import walk
+from aether_orchestra._util.paths import real
 
 _IGNORED_SECONDS = 3  # ignored folders can be huge, and nobody asked for them
 _MAX_NAMED = 5

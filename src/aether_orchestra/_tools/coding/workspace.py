@@ -23,15 +23,11 @@ from aether_orchestra._tools.skills import skill_directories
 from aether_orchestra._tools.skills.catalog import belongs_to_skill
 from aether_orchestra._tools.toolset import ToolEnvironment
 from aether_orchestra._tools.walk import walk
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import one_line
 
 PROTECTED_NAMES = frozenset({".git", ".aether"})
 _MAX_PATH_CHARS = 4096
-
-
-def real(path: Path | str) -> Path:
-    """Follow every symlink. Unlike `Path.resolve`, this leaves a loop for `open` to report."""
-    return Path(os.path.realpath(path))
 
 
 def root_dir(server: str, given: Path, project: Path, directory: Path) -> Path:

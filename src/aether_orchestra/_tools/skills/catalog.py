@@ -9,6 +9,7 @@ from attrs import frozen
 
 from aether_orchestra._core.context import ChildContext
 from aether_orchestra._settings.front_matter import BadMarkdown, read_markdown
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import composed, one_line, well_formed
 
 MAIN_FILE = "SKILL.md"
@@ -57,24 +58,20 @@ def belongs_to_skill(path: Path, directory: Path) -> bool:
     """Whether a real path is part of a skill in `directory`, or would be one if it were written."""
 
     def places() -> Iterator[Path]:
-        home = _real(directory)
+        home = real(directory)
         if path.suffix.lower() == ".md":
             yield home / path.name
         yield home / path.parent.name / MAIN_FILE
         for entry in _entries(directory):
             if entry.suffix.lower() == ".md" or os.path.lexists(entry / MAIN_FILE):
-                yield _real(entry)
-            yield _real(entry) / MAIN_FILE
+                yield real(entry)
+            yield real(entry) / MAIN_FILE
 
     folded = Path(str(path).casefold())  # as on macOS
     try:
         return any(folded.is_relative_to(str(place).casefold()) for place in places())
     except OSError:  # a folder that cannot be listed offers no skills
         return False
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _entries(directory: Path) -> list[Path]:
@@ -87,11 +84,11 @@ def _entries(directory: Path) -> list[Path]:
 def _read(entry: Path) -> Skill | None:
     """The entry itself may be a link, which is how people share skills among projects."""
     if os.path.lexists(entry / MAIN_FILE):
-        folder, file, name = _real(entry), _real(entry / MAIN_FILE), entry.name
+        folder, file, name = real(entry), real(entry / MAIN_FILE), entry.name
         if not file.is_relative_to(folder):
             raise BadMarkdown(f"its {MAIN_FILE} is a link out of its folder; link the folder")
     elif entry.suffix.lower() == ".md":
-        folder, file, name = None, _real(entry), entry.stem
+        folder, file, name = None, real(entry), entry.stem
     else:
         return None
     page = read_markdown(file)

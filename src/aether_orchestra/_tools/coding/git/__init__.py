@@ -17,6 +17,7 @@ from pydantic import Field
 
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.messages import Json
+from aether_orchestra._git.status import top_of
 from aether_orchestra._tools.coding.git.arguments import SHOWING, GitCommand, is_among, parse
 from aether_orchestra._tools.coding.git.process import ReadOnlyGit, read_only_git
 from aether_orchestra._tools.coding.workspace import Workspace
@@ -38,10 +39,7 @@ _LINE_RANGE = re.compile(r"(-L:?[^:]+:)(.+)", re.DOTALL)
 
 def has_git(workspace: Workspace) -> bool:
     """Whether the root is in a repository, and git is installed."""
-    above = (workspace.root, *workspace.root.parents)
-    if not any(os.path.lexists(each / ".git") for each in above):
-        return False
-    return workspace.environment.shared(_is_installed)
+    return top_of(workspace.root) is not None and workspace.environment.shared(_is_installed)
 
 
 def _is_installed(environment: ToolEnvironment) -> bool:

@@ -12,7 +12,8 @@ from attrs import evolve, field, frozen
 
 from aether_orchestra._core.errors import ToolError
 from aether_orchestra._process import Capture, Completed, describe_exit, run_command
-from aether_orchestra._tools.coding.workspace import Workspace, real
+from aether_orchestra._tools.coding.workspace import Workspace
+from aether_orchestra._util.paths import real
 
 TIMEOUT_SECONDS = 60
 _MAX_LISTING_BYTES = 16 * 2**20

@@ -14,7 +14,8 @@ from aether_orchestra._core.errors import ToolError
 from aether_orchestra._core.messages import Json
 from aether_orchestra._tools.coding import disk
 from aether_orchestra._tools.coding.rewriting import is_utf8
-from aether_orchestra._tools.coding.workspace import explained, real
+from aether_orchestra._tools.coding.workspace import explained
+from aether_orchestra._util.paths import real
 from aether_orchestra._util.text import well_formed
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
